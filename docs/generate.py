@@ -3,24 +3,31 @@
 import json
 from pathlib import Path
 
+from netsim import units
 from netsim.protocols import PROTOCOLS, Custom
 from netsim.study.scenario import Scenario
 from netsim.study.sweep import Range
 
 ROOT = Path(__file__).parents[1]
-INTRODUCTION = """\
+INTRODUCTION = f"""\
 # Scenario reference
 
 A scenario is a TOML file, or a dict of the same shape. An unknown key is an error, keywords match in any letter case,
 and paths are relative to the file. [Sweeps](sweeps.md) describes `[sweep]`. `python docs/generate.py` writes this page.
 
-| Quantity | Written as |
-|---|---|
-| A rate | `"10 Mbit/s"`, `"10 Mbps"`, `"1.25 MB/s"` |
-| A size | `"785 B"`, `"1 MB"`, `"4 MiB"`; k, M and G are powers of 1,000, and Ki, Mi and Gi of 1,024 |
-| A time | `"20 ms"`, `"0.5 s"`, `"10 min"`, `"24 h"` |
-| A compute rate | `"2000 samples/s"`, `"50 GFLOP/s"` |
-| A distribution | `{ low = "5 Mbit/s", high = "100 Mbit/s" }`, uniform unless it has `distribution = "log-uniform"` |
+| Quantity | Written as | Range |
+|---|---|---|
+| A rate | `"10 Mbit/s"`, `"10 Mbps"`, `"1.25 MB/s"` | {units.BANDWIDTH.allowed} (B/s for encryption) |
+| A size | `"785 B"`, `"1 MB"`, `"4 MiB"` | {units.SIZE.allowed} |
+| A time | `"20 ms"`, `"0.5 s"`, `"10 min"`, `"24 h"`, `"2 days"` | {units.DURATION.allowed} |
+| A compute rate | `"2000 samples/s"`, `"50 GFLOP/s"` | {units.SAMPLE_RATE.allowed}, or {units.FLOP_RATE.allowed} |
+| A power | `"250 W"`, `"1.5 kW"` | {units.POWER.allowed} |
+| An energy per byte | `"20 nJ/B"`, `"5 kJ/GB"` | {units.ENERGY_PER_BYTE.allowed} |
+| A distribution | `{{ low = "5 Mbit/s", high = "100 Mbit/s" }}`, uniform unless `distribution = "log-uniform"` | |
+
+The prefixes k, M and G are powers of 1,000, and Ki, Mi and Gi of 1,024. Units may be plural and in any letter case, as
+in `"5 Mins"`, except where case tells bits from bytes or milli from mega. A spelling that could mean either, such as
+`"10 MBPS"` or a size of `"14 Gb"`, is refused.
 
 Editors that know JSON Schema, such as VS Code with Even Better TOML, complete these keys. `netsim new` starts a file
 with the `#:schema` line that points them to `netsim/scenario.schema.json`.

@@ -82,7 +82,7 @@ def magnitude(value: Any) -> tuple[float | None, str | None]:
         return value, None
     for kind in _KINDS:
         with suppress(ValueError):
-            return units.parse(value, kind), kind.unit
+            return units.convert(value, kind), kind.unit
     return None, None
 
 

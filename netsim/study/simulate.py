@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from netsim.engine import Simulation
 from netsim.protocols import Answers, Journal, Ledger, Miss, Mode, Process, Row, Setup, chain
+from netsim.study.model_files import save_final_model
 from netsim.study.scenario import Traffic
 
 
@@ -20,7 +20,7 @@ class Run:
     error: Exception | None = None
     model_file: str | None = None
     models: dict[str, bytes] = field(default_factory=dict)
-    """Safetensors by file name, where this run was the first to train them."""
+    """Model files by name, where this run was the first to train them."""
 
 
 def simulate(
@@ -52,7 +52,7 @@ def simulate(
         try:
             _play(run, traffic)
             if keep_model and ledger.keyed and setup.dataset:
-                _keep_model(run)
+                run.model_file = save_final_model(journal, ledger, models)
         except Miss:
             mode = "real"
             continue
@@ -74,30 +74,3 @@ def _play(run: Run, traffic: Sequence[Traffic]) -> None:
     if background:
         env.process(chain(run.setup, simulation, run.ledger, run.journal))
     simulation.run(run.journal.ended if background else env.all_of(transfers))
-
-
-def _keep_model(run: Run) -> None:
-    assert run.journal.latest is not None
-    _, models, held = run.journal.latest
-    parts = {
-        f"{model.author}/" if len(members) > 1 else f"{holder}/" if len(held) > 1 else "": (models, model)
-        for holder, members in held.items()
-        for model in members
-    }
-    if models.extractor:
-        parts["extractor/"] = models.extractor
-    handles = [model for _, model in parts.values()]
-    file = f"models/{run.ledger.name_of(handles)}.safetensors"
-
-    def save(*vectors: Any) -> str:
-        from safetensors.numpy import save
-
-        tensors = {
-            prefix + name: tensor
-            for (prefix, (owner, _)), vector in zip(parts.items(), vectors, strict=True)
-            for name, tensor in owner.learner.tensors(vector).items()
-        }
-        run.models[file] = save(tensors)
-        return file
-
-    run.model_file = run.ledger.read(("saved",), handles, save)

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from simpy.events import Event
+
 from netsim.engine.clock import Clock
 from netsim.engine.machines import Machines
 from netsim.engine.routes import Hop, Router
@@ -22,6 +24,12 @@ class Outages:
         self._router = router
         self._transport = transport
         self._machines = machines
+        self._next_change: Event | None = None
+
+    def next_change(self) -> Event:
+        """An event that fires when an outage next begins or ends."""
+        self._next_change = self._next_change or self._clock.event()
+        return self._next_change
 
     def plan(self, outages: Iterable[Outage | RandomOutage], seed: int) -> None:
         repeats: Counter[tuple[str, ...]] = Counter()
@@ -62,11 +70,18 @@ class Outages:
         self._transport.links_failed(self._router.count_outage(target, 1))
         if isinstance(target, str):
             self._machines.fail(target)
+        self._announce()
 
     def _recover(self, target: Target) -> None:
         self._transport.links_returned(self._router.count_outage(target, -1))
         if isinstance(target, str):
             self._machines.recover(target)
+        self._announce()
+
+    def _announce(self) -> None:
+        if self._next_change:
+            self._next_change.succeed()
+            self._next_change = None
 
 
 def _draw(outage: RandomOutage, seed: int, *purpose: str | int) -> Iterator[Outage]:

@@ -44,6 +44,7 @@ class Simulation:
         self.send = self._post.send
         self.swap = self._post.swap
         self.compute = self._machines.compute
+        self.next_outage_change = self._outages.next_change
 
     @property
     def bytes_sent(self) -> float:

@@ -48,6 +48,10 @@ class Shard(ABC):
     def size(self) -> float:
         """Bytes on the network."""
 
+    @property
+    def target_scale(self) -> tuple[float, float]:
+        return self.dataset.target_scale
+
     @abstractmethod
     def labels(self) -> np.ndarray:
         """Class indices as int64, or unscaled targets as float32."""

@@ -2,8 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ class Learner(ABC):
         self._upstream = encoder
         self._shards: dict[str, tuple[Any, Any]] = {}
         self._resident_rows = 0
+        self._tests: dict[str, Any] = {}
 
     @abstractmethod
     def initial(self) -> Vector:
@@ -40,15 +40,25 @@ class Learner(ABC):
 
     @abstractmethod
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:
-        """The whole model by name, with its frozen part."""
+        """The whole model by name. Its frozen part is not copied, so all models share that memory."""
 
-    def evaluate(self, members: Sequence[Vector]) -> Score:
-        """The score on the test set. Several members are an ensemble, whose outputs are averaged."""
-        inputs, labels = self._test
-        outputs = self._ensemble(members, inputs)
+    @abstractmethod
+    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+        """The inverse of `tensors`, for a new learner, which takes over the frozen part."""
+
+    def predict(
+        self, members: Sequence[Vector], features: np.ndarray, target_scale: tuple[float, float]
+    ) -> np.ndarray:
+        """Each sample's class, or its target in its own units. Several members are an ensemble."""
+        return self._predictions(members, self._for_scoring(features), target_scale)
+
+    def evaluate(self, members: Sequence[Vector], test: Shard | None = None) -> Score:
+        """The score of `predict` on `test`, which by default is the data set's."""
+        test = test or self.dataset.test
+        predictions, labels = self._predictions(members, self._tested(test), test.target_scale), test.labels()
         if not self.classifies:
-            return Score(float(np.sqrt(np.mean(np.square(outputs[:, 0] - labels)))), None)
-        right = outputs.argmax(axis=1) == labels
+            return Score(float(np.sqrt(np.mean(np.square(predictions - labels)))), None)
+        right = predictions == labels
         hits, totals = (np.bincount(labels, counted, self.dataset.outputs) for counted in (right, None))
         with np.errstate(invalid="ignore"):
             return Score(float(right.mean()), tuple((hits / totals).tolist()))
@@ -80,11 +90,11 @@ class Learner(ABC):
 
     @abstractmethod
     def _targets(self, labels: np.ndarray) -> Any:
-        """Labels in the form that this kind of model trains on."""
+        """Classes, or standardised targets, in the form that this kind of model trains on."""
 
     @abstractmethod
     def _outputs(self, vector: Vector, inputs: Any) -> np.ndarray:
-        """A row for each sample: a score for each class, or the target in its own units."""
+        """A row for each sample: a score for each class, or the standardised target."""
 
     @abstractmethod
     def _last_hidden(self, vector: Vector, inputs: Any) -> np.ndarray: ...
@@ -100,9 +110,14 @@ class Learner(ABC):
         array.flags.writeable = False
         return array
 
-    @cached_property
-    def _test(self) -> tuple[Any, np.ndarray]:
-        return self._for_scoring(self.dataset.test.features()), self.dataset.test.labels()
+    def _tested(self, test: Shard) -> Any:
+        """Every agency may prepare the test set in its own way. They come in turn, so the first few stay."""
+        inputs = self._tests.get(test.key)
+        if inputs is None:
+            inputs = self._for_scoring(test.features())
+            if len(self._tests) * test.count < self.dataset.count:
+                self._tests[test.key] = inputs
+        return inputs
 
     def _resident(self, shard: Shard) -> tuple[Any, Any]:
         """A shard's inputs and targets, prepared once. The least recently used make way."""
@@ -111,15 +126,20 @@ class Learner(ABC):
             self._resident_rows += shard.count
             while self._shards and self._resident_rows > _RESIDENT_COPIES * self.dataset.count:
                 self._resident_rows -= len(self._shards.pop(next(iter(self._shards)))[1])
-            data = self._inputs(shard.features()), self._targets(shard.labels())
+            labels, (mean, deviation) = shard.labels(), shard.target_scale
+            targets = labels if self.classifies else (labels.astype(np.float64) - mean) / deviation
+            data = self._inputs(shard.features()), self._targets(targets)
         self._shards[shard.key] = data
         return data
 
-    def _ensemble(self, members: Sequence[Vector], inputs: Any) -> np.ndarray:
+    def _predictions(
+        self, members: Sequence[Vector], inputs: Any, target_scale: tuple[float, float]
+    ) -> np.ndarray:
         total = sum(
             self._finite(self._outputs(self._finite(each, "weights"), inputs), "outputs") for each in members
         )
-        return np.asarray(total, np.float64) / len(members)
+        outputs, (mean, deviation) = np.asarray(total, np.float64) / len(members), target_scale
+        return outputs.argmax(axis=1) if self.classifies else outputs[:, 0] * deviation + mean
 
     def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
         if not np.isfinite(values).all():

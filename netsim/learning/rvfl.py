@@ -6,7 +6,7 @@ positive definite however small λ is.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -70,10 +70,14 @@ class RvflLearner(Learner):
 
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:
         return {
-            "hidden.weight": self._weights.copy(),
-            "hidden.bias": self._biases.copy(),
-            "beta": vector.reshape(self._units, -1).copy(),
+            "hidden.weight": self._weights,
+            "hidden.bias": self._biases,
+            "beta": vector.reshape(self._units, -1),
         }
+
+    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+        self._weights, self._biases = tensors["hidden.weight"], tensors["hidden.bias"]
+        return self.from_numpy(tensors["beta"])
 
     def _update(self, job: Job, inputs: np.ndarray, targets: np.ndarray) -> tuple[Vector, State]:
         """One update for all the job's batches, which equals an update for each in turn."""
@@ -104,7 +108,7 @@ class RvflLearner(Learner):
 
     def _targets(self, labels: np.ndarray) -> np.ndarray:
         if not self.classifies:
-            return labels.astype(np.float64)[:, None]
+            return labels[:, None]
         one_hot = (labels[:, None] == np.arange(self.dataset.outputs)).astype(np.float64)
         return 2 * one_hot[:, 1:] - 1 if self.dataset.outputs == 2 else one_hot
 

@@ -10,8 +10,8 @@ from netsim import learning
 class Rows:
     """A shard that counts how often its features are made."""
 
-    def __init__(self, features, labels):
-        self.x, self.y = features, labels
+    def __init__(self, features, labels, target_scale=(0.0, 1.0)):
+        self.x, self.y, self.target_scale = features, labels, target_scale
         self.key, self.count, self.reads = uuid.uuid4().hex, len(labels), 0
 
     def features(self):
@@ -22,7 +22,7 @@ class Rows:
         return self.y
 
     def __getitem__(self, rows):
-        return Rows(self.x[rows], self.y[rows])
+        return Rows(self.x[rows], self.y[rows], self.target_scale)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def toy():
             x += random.normal(size=(classes, *shape)).astype(np.float32)[y] * 1.5
         else:
             y = (500 + 20 * x.reshape(len(x), -1) @ random.normal(size=x[0].size)).astype(np.float32)
-        rows = Rows(x, y)
+        rows = Rows(x, y, (float(y[:count].mean()), float(y[:count].std())))
         return SimpleNamespace(
             task="classification" if classes else "regression",
             count=count,
@@ -47,7 +47,6 @@ def toy():
             train=rows[:count],
             test=rows[count:],
             input_range=(x[:count].min(axis=0), x[:count].max(axis=0)),
-            target_scale=(y[:count].mean(), y[:count].std()),
         )
 
     return make

@@ -26,14 +26,16 @@ def test_one_node_equals_batch_ridge(toy, make_learner, fit, classes, batch_size
         beta, state = fit(learner, data.train[start : start + batch_size], weights=beta, state=state)
 
     h, y = hidden_layer(data, data.train.x, 30), data.train.y
-    targets = y if classes is None else 2 * y - 1 if classes == 2 else np.eye(classes)[y]
+    mean, deviation = data.train.target_scale
+    standard = (y.astype(float) - mean) / deviation
+    targets = standard if classes is None else 2 * y - 1 if classes == 2 else np.eye(classes)[y]
     ridge = np.linalg.solve(h.T @ h + 0.125 * np.eye(30), h.T @ targets)
     np.testing.assert_allclose(beta, ridge.ravel(), rtol=1e-7, atol=1e-9)
     assert learner.blueprint.size == ridge.nbytes
 
     outputs = hidden_layer(data, data.test.x, 30) @ ridge
     if classes is None:
-        expected = np.sqrt(np.mean((outputs - data.test.y) ** 2))
+        expected = np.sqrt(np.mean((mean + deviation * outputs - data.test.y) ** 2))
     else:
         expected = np.mean((outputs > 0 if classes == 2 else outputs.argmax(axis=1)) == data.test.y)
     assert learner.evaluate([beta]).value == pytest.approx(expected)
@@ -51,7 +53,8 @@ def test_an_update_from_an_averaged_beta_follows_equations_16_and_17(toy, make_l
 
         h = hidden_layer(data, rows.x, 20)
         p = p - p @ h.T @ np.linalg.inv(np.eye(5) + h @ p @ h.T) @ h @ p
-        np.testing.assert_allclose(beta, averaged + p @ h.T @ (rows.y - h @ averaged), rtol=1e-9)
+        y = (rows.y.astype(float) - rows.target_scale[0]) / rows.target_scale[1]
+        np.testing.assert_allclose(beta, averaged + p @ h.T @ (y - h @ averaged), rtol=1e-9)
         assert kept is None or np.array_equal(*kept)
 
 

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from netsim.learning.base import Learner
 from netsim.learning.blueprints import Blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
 from netsim.learning.neural.build import build, mistakes
-from netsim.learning.neural.layout import trainable
+from netsim.learning.neural.layout import frozen, trainable
 from netsim.learning.neural.network import Network
 from netsim.learning.neural.optimizers import Optimizer
 from netsim.learning.neural.runtime import choose_device, repeatable, seeded, workers
@@ -56,8 +56,6 @@ class NeuralLearner(Learner):
         self._on_cpu = self._device.type == "cpu"
         self._optimizer = Optimizer(training.optimizer, training.step_size, training.momentum)
         self._flops = blueprint.flops or blueprint.length
-        mean, deviation = (0.0, 1.0) if self.classifies else dataset.target_scale
-        self._mean, self._deviation = float(mean), float(deviation) or 1.0
 
         def make() -> Network:
             with seeded(derive_seed(seed, "model")):
@@ -83,7 +81,7 @@ class NeuralLearner(Learner):
         return [next(trained) if len(job.batches) else (job.weights, job.state) for job in jobs]
 
     def module(self, vector: Vector) -> nn.Module:
-        module = copy.deepcopy(self._network.template).cpu().eval()
+        module = copy.deepcopy(self._network.template, dict(self._frozen)).cpu().eval()
         values = torch.tensor(vector)
         for parameter, view in zip(trainable(module).values(), self._layout.views(values), strict=True):
             parameter.data = view.clone(memory_format=torch.contiguous_format)
@@ -91,7 +89,18 @@ class NeuralLearner(Learner):
         return module
 
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy().copy() for name, tensor in self.module(vector).state_dict().items()}
+        return {name: tensor.numpy() for name, tensor in self.module(vector).state_dict().items()}
+
+    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+        template = self._network.template
+        with mistakes(self.blueprint.name, "does not fit the saved weights"):
+            template.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
+        return self._sealed(self._layout.read(template).numpy())
+
+    @cached_property
+    def _frozen(self) -> dict[int, nn.Parameter]:
+        """What stands for each frozen parameter in every copy of the module."""
+        return {id(each): nn.Parameter(each.cpu(), False) for each in frozen(self._network.template)}
 
     def _train(self, work: list[Work]) -> list[tuple[Vector, State]]:
         size = max(len(batch) for job, _ in work for batch in job.batches)
@@ -147,16 +156,13 @@ class NeuralLearner(Learner):
         return torch.from_numpy(np.require(features, np.float32, ["C", "W"])).to(self._device)
 
     def _targets(self, labels: np.ndarray) -> Tensor:
-        if self.classifies:
-            return torch.tensor(labels, dtype=torch.int64, device=self._device)
-        standardised = (labels.astype(np.float64) - self._mean) / self._deviation
-        return torch.tensor(standardised, dtype=torch.float32, device=self._device)
+        return torch.tensor(
+            labels, dtype=torch.int64 if self.classifies else torch.float32, device=self._device
+        )
 
     def _outputs(self, vector: Vector, inputs: Tensor) -> np.ndarray:
         if not self.classifies:
-            return (
-                self._apply(self._network.outputs, vector, inputs) * np.float64(self._deviation) + self._mean
-            )
+            return self._apply(self._network.outputs, vector, inputs)
         return self._apply(lambda *given: self._network.outputs(*given).softmax(dim=1), vector, inputs)
 
     def _last_hidden(self, vector: Vector, inputs: Tensor) -> np.ndarray:

@@ -1,27 +1,72 @@
 import gzip
-import shutil
+import hashlib
+import io
 import struct
+import threading
 import zipfile
-from pathlib import Path
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from netsim.checksums import digest
 from netsim.data import DataSettings, load
 from netsim.data.readers import named
 from netsim.errors import InputError
 
+ERROR_PAGE = b"<html><body>Down for maintenance</body></html>"
+PLANT = np.arange(50.0).reshape(10, 5)
+TRAINING_ROWS = {"mnist": 4, "fashion-mnist": 4, "ccpp": 8}
+
 
 @pytest.fixture
-def bare_machine(tmp_path, monkeypatch):
-    """No data and an empty cache. Every test that uses it replaces the download too."""
-    monkeypatch.delenv("NETSIM_DATA", raising=False)
-    monkeypatch.setattr(named, "cache_folder", lambda: tmp_path / "cache")
+def server(tmp_path, monkeypatch):
+    """A machine with no data and an empty cache, whose every download goes to this server on loopback."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            site.asked.append(self.path)
+            site.answering.wait()
+            content = site.files.get(self.path[1:])
+            with suppress(ConnectionError):
+                self.send_response(404 if content is None else 200)
+                self.end_headers()
+                self.wfile.write(content or b"")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.files, site.asked, site.answering = {}, [], threading.Event()
+        site.answering.set()
+        address = f"http://127.0.0.1:{site.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("NETSIM_DATA", raising=False)
+        monkeypatch.setattr(named, "cache_folder", lambda: tmp_path / "cache")
+        monkeypatch.setattr(named, "_IDX_URLS", dict.fromkeys(named._IDX_URLS, address))
+        monkeypatch.setattr(named, "_CCPP_URL", f"{address}/ccpp.zip")
+        threading.Thread(target=site.serve_forever, args=(0.01,)).start()
+        yield site
+        site.answering.set()
+        site.shutdown()
 
 
-def offline(*args, **kwargs):
-    raise OSError("no route to host")
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """Small files by name, which netsim takes for the real ones."""
+    write_idx(tmp_path / "published")
+    files = {f"{file}.gz": (tmp_path / "published" / f"{file}.gz").read_bytes() for file in named._IDX_FILES}
+    sums = [hashlib.md5(content).hexdigest() for content in files.values()]
+    monkeypatch.setattr(named, "_IDX_MD5", dict.fromkeys(named._IDX_MD5, sums))
+    monkeypatch.setattr(named, "_CCPP_CONTENT", digest(PLANT))
+    return files | {"ccpp.zip": archive_of(PLANT)}
+
+
+def archive_of(rows):
+    workbook, archive = io.BytesIO(), io.BytesIO()
+    pd.DataFrame(rows, columns=["AT", "V", "AP", "RH", "PE"]).to_excel(workbook, index=False)
+    with zipfile.ZipFile(archive, "w") as members:
+        members.writestr("CCPP/Folds5x2_pp.xlsx", workbook.getvalue())
+    return archive.getvalue()
 
 
 def write_idx(folder):
@@ -30,8 +75,8 @@ def write_idx(folder):
     for part, levels in {"train": [0, 0, 200, 200], "t10k": [50, 50]}.items():
         images = struct.pack(">4I", 0x803, len(levels), 28, 28) + np.repeat(np.uint8(levels), 784).tobytes()
         labels = struct.pack(">2I", 0x801, len(levels)) + bytes(range(len(levels)))
-        (folder / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
-        (folder / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+        (folder / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images, mtime=0))
+        (folder / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels, mtime=0))
 
 
 def test_mnist_5k_gives_up_a_stratified_fifth():
@@ -68,9 +113,8 @@ def test_a_damaged_or_absent_file_is_named(tmp_path):
         load(DataSettings(name="mnist", path=tmp_path), 0)
 
 
-def test_a_failed_download_says_what_to_put_where(bare_machine, monkeypatch, tmp_path):
-    monkeypatch.setattr(named, "_download", offline)
-    with pytest.raises(InputError, match=r"no route to host.*t10k-labels-idx1-ubyte\.gz.*NETSIM_DATA"):
+def test_a_failed_download_says_what_to_put_where(server, monkeypatch, tmp_path):
+    with pytest.raises(InputError, match=r"404.*t10k-labels-idx1-ubyte\.gz.*NETSIM_DATA"):
         load(DataSettings(name="mnist"), 0)
     monkeypatch.setenv("NETSIM_DATA", str(tmp_path))
     with pytest.raises(InputError, match=r"Folds5x2_pp\.xlsx") as refusal:
@@ -78,20 +122,73 @@ def test_a_failed_download_says_what_to_put_where(bare_machine, monkeypatch, tmp
     assert str(tmp_path / "ccpp") in str(refusal.value)
 
 
-def test_mnist_is_downloaded_once(bare_machine, monkeypatch):
-    target = "torchvision.datasets.MNIST"
-    monkeypatch.setattr(target, lambda root, download: write_idx(Path(root) / "MNIST" / "raw"))
-    assert load(DataSettings(name="mnist"), 0).count == 4
-    monkeypatch.setattr(target, offline)
-    assert load(DataSettings(name="mnist"), 1).count == 4
+@pytest.mark.parametrize("name", TRAINING_ROWS)
+def test_data_is_downloaded_once(server, published, name):
+    server.files = dict(published)
+    for seed in (0, 1):
+        assert load(DataSettings(name=name), seed).count == TRAINING_ROWS[name]
+    assert len(server.asked) == (1 if name == "ccpp" else 4)
 
 
-def test_ccpp_is_unpacked_from_its_archive(shared_data, bare_machine, monkeypatch, tmp_path):
-    with zipfile.ZipFile(tmp_path / "served.zip", "w") as archive:
-        archive.write(shared_data / "ccpp" / "Folds5x2_pp.xlsx", "CCPP/Folds5x2_pp.xlsx")
-    monkeypatch.setattr(
-        "pooch.core.stream_download", lambda url, file, *_, **__: shutil.copy(tmp_path / "served.zip", file)
-    )
+@pytest.mark.parametrize("name", TRAINING_ROWS)
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda _: ERROR_PAGE, lambda content: content[:-20], lambda _: archive_of(PLANT[1:])],
+    ids=["an error page", "cut short", "other data"],
+)
+def test_a_bad_download_is_not_kept(server, published, name, spoil):
+    server.files = {file: spoil(content) for file, content in published.items()}
+    with pytest.raises(InputError, match=r"could not be downloaded.*try again"):
+        load(DataSettings(name=name), 0)
+    server.files = published
+    assert load(DataSettings(name=name), 0).count == TRAINING_ROWS[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "left"),
+    [
+        ("ccpp", ["ccpp.zip"]),
+        ("ccpp", ["ccpp.zip", "CCPP/Folds5x2_pp.xlsx", "complete"]),
+        ("mnist", [*(f"MNIST/raw/{file}.gz" for file in named._IDX_FILES), "complete"]),
+    ],
+)
+def test_an_error_page_in_the_cache_is_replaced(server, published, name, left):
+    for file in left:
+        (named.cache_folder() / name / file).parent.mkdir(parents=True, exist_ok=True)
+        (named.cache_folder() / name / file).write_bytes(ERROR_PAGE)
+    server.files = published
+    assert load(DataSettings(name=name), 0).count == TRAINING_ROWS[name]
+
+
+def test_a_sound_cache_needs_no_network(server, published):
+    write_idx(named.cache_folder() / "mnist" / "MNIST" / "raw")
+    zipfile.ZipFile(io.BytesIO(published["ccpp.zip"])).extractall(named.cache_folder() / "ccpp")
+    assert [load(DataSettings(name=name), 0).count for name in ("mnist", "ccpp")] == [4, 8]
+    assert not server.asked
+
+
+@pytest.mark.parametrize("name", TRAINING_ROWS)
+def test_a_silent_server_is_given_up(server, monkeypatch, name):
+    monkeypatch.setattr(named, "_MOST_SILENCE_S", 0.05)
+    server.answering.clear()
+    with pytest.raises(InputError, match=r"timed out. \(read timeout=0.05"):
+        load(DataSettings(name=name), 0)
+
+
+def test_the_checksums_are_torchvisions():
+    from torchvision import datasets
+
+    for name, source in {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}.items():
+        files = [f"{file}.gz" for file in named._IDX_FILES]
+        assert list(zip(files, named._IDX_MD5[name], strict=True)) == source.resources
+        assert f"{named._IDX_URLS[name]}/" in source.mirrors
+
+
+def test_ccpp_is_unpacked_from_its_archive(shared_data, server):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
+        members.write(shared_data / "ccpp" / "Folds5x2_pp.xlsx", "CCPP/Folds5x2_pp.xlsx")
+    server.files = {"ccpp.zip": archive.getvalue()}
     assert load(DataSettings(name="ccpp"), 0).count == 7654
 
 

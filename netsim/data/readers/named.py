@@ -5,10 +5,13 @@ import math
 import os
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import NormalDist
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +28,30 @@ _CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"]
 _CLOTHES += ["Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 _IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+# The addresses and checksums that torchvision uses, in the order of those files.
+_IDX_URLS = {
+    "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist",
+    "fashion-mnist": "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+}
+_IDX_MD5 = {
+    "mnist": [
+        "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "d53e105ee54ea40749a09fcbcd1e9432",
+        "9fb629c4189551a2d022fa330f9573f3",
+        "ec29112dd5afa0611ce80d1b7f02629c",
+    ],
+    "fashion-mnist": [
+        "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "25c81989df183df01b3e8a0aad5dffbe",
+        "bef4ecab320f06d8554ea6380940ec79",
+        "bb300cfdad3c16e7a12a480ee83cd310",
+    ],
+}
 _CCPP_URL = "https://archive.ics.uci.edu/static/public/294/combined+cycle+power+plant.zip"
 _CCPP_FILES = ["ccpp.csv", "Folds5x2_pp.xlsx", "CCPP/Folds5x2_pp.xlsx"]
 _CCPP_COLUMNS = ["AT", "V", "AP", "RH", "PE"]
 _CCPP_CONTENT = "67777deed55f46190a318cca1d8ae0565d4a03c569abfbea9338433dc69bd522"
+_MOST_SILENCE_S = 30
 
 
 def find(name: str, path: Path | None) -> tuple[list[Path], Callable[[], Source]]:
@@ -64,14 +87,14 @@ def _located(name: str, path: Path | None) -> list[Path]:
     if own and (files := _files_in(Path(own).expanduser() / name, name)):
         return files
     folder = cache_folder() / name
-    if not (folder / "complete").exists() or not _files_in(folder, name):
+    if not (folder / "verified").exists() or not _files_in(folder, name):
         try:
             _download(name, folder)
         except Exception as error:
             place = Path(own) / name if own else f"a folder `{name}` inside one that NETSIM_DATA names"
             cause = " ".join(str(error).split())[:200]
             raise InputError(
-                f"`{name}` could not be downloaded ({cause}); put {wanted} in {place}, "
+                f"`{name}` could not be downloaded ({cause}); try again, or put {wanted} in {place}, "
                 "or in any folder and set data.path to it"
             ) from error
     return _files_in(folder, name)
@@ -93,20 +116,42 @@ def _download(name: str, folder: Path) -> None:
     from filelock import FileLock
 
     folder.mkdir(parents=True, exist_ok=True)
-    # The workers of a sweep may all arrive here at once. None reads the files until they are marked complete.
+    # The workers of a sweep may all arrive here at once. None reads the files until they are marked verified.
     with FileLock(folder / "lock"):
         if name == "ccpp":
-            import pooch
-
-            unzip = pooch.Unzip(members=[_CCPP_FILES[-1]], extract_dir=".")
-            pooch.retrieve(_CCPP_URL, known_hash=None, fname="ccpp.zip", path=folder, processor=unzip)
+            _download_ccpp(folder / _CCPP_FILES[-1])
         else:
-            from torchvision import datasets
+            for file, md5 in zip(_IDX_FILES, _IDX_MD5[name], strict=True):
+                place = folder / _TORCHVISION[name] / "raw" / f"{file}.gz"
+                _retrieve(f"{_IDX_URLS[name]}/{place.name}", place, f"md5:{md5}")
+        (folder / "verified").touch()
 
-            getattr(datasets, _TORCHVISION[name])(folder, download=True)
-        if not _files_in(folder, name):
-            raise FileNotFoundError("the archive does not hold the expected files")
-        (folder / "complete").touch()
+
+def _download_ccpp(workbook: Path) -> None:
+    """UCI publishes no checksum of its archive, so the workbook is kept only once its rows are known."""
+    import pooch
+
+    with suppress(InputError):
+        _ccpp(workbook)
+        return
+    workbook.parent.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=workbook.parent) as scratch:
+        unzip = pooch.Unzip(members=[_CCPP_FILES[-1]], extract_dir=".")
+        _retrieve(_CCPP_URL, Path(scratch, "ccpp.zip"), None, unzip)
+        unpacked = Path(scratch, _CCPP_FILES[-1])
+        try:
+            _ccpp(unpacked)
+        except InputError:
+            raise ValueError("the archive does not hold the expected rows") from None
+        unpacked.replace(workbook)
+
+
+def _retrieve(url: str, file: Path, checksum: str | None, unpack: Any = None) -> None:
+    """A file that is there with this checksum is kept, and a download with another is not."""
+    import pooch
+
+    downloader = pooch.HTTPDownloader(timeout=_MOST_SILENCE_S, chunk_size=2**16)
+    pooch.retrieve(url, checksum, file.name, file.parent, processor=unpack, downloader=downloader)
 
 
 def _mnist_5k(file: Path) -> Source:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from netsim.errors import InputError
+from netsim.errors import InputError, some
 from netsim.learning.architectures import BUILT_IN, layers
 from netsim.learning.interface import Dataset
 from netsim.learning.settings import ModelSettings
@@ -30,6 +30,26 @@ class Blueprint:
     feature_size: int | None = None
     """The width of the last hidden layer."""
     input_shape: tuple[int, ...] = ()
+    uncounted: tuple[str, ...] = ()
+    """Operations whose cost is unknown. A model that has any has no `flops`."""
+
+    def require_flops(self) -> None:
+        """Refuses a compute rate in FLOP/s for a model whose operations are not known."""
+        if self.flops is not None:
+            return
+        if self.name == "declared":
+            raise InputError(
+                "a compute rate in FLOP/s needs the model's cost; set model.flops, or use samples/s"
+            )
+        cause = (
+            f"uses {some(f'`{name}`' for name in self.uncounted)}, which cannot be counted"
+            if self.uncounted
+            else "has no product of matrices or convolution to count"
+        )
+        raise InputError(
+            f"a compute rate in FLOP/s needs the model's cost, and model `{self.name}` {cause}; "
+            "use samples/s, which `netsim calibrate` measures"
+        )
 
 
 def blueprint(

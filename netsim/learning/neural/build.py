@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,7 @@ def build(name: str | UserFunction, hidden: int | None, shape: tuple[int, ...], 
         raise InputError(f"model `{name}` has nothing to train; leave at least one parameter unfrozen")
     # This also gives lazy layers their sizes.
     with mistakes(name, f"failed on samples of shape {shape}"), torch.no_grad():
-        result = module.eval()(torch.zeros(2, *shape))
+        result = module.eval()(trial_samples(2, shape))
     found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
     if found != (2, outputs) and (outputs, found) != (1, (2,)):
         raise InputError(
@@ -39,6 +40,11 @@ def build(name: str | UserFunction, hidden: int | None, shape: tuple[int, ...], 
             f"{(2, outputs)}; return that alone, and give its last layer {outputs} outputs"
         )
     return module
+
+
+def trial_samples(count: int, shape: tuple[int, ...]) -> Tensor:
+    """Samples to try a model on. They hold no zeros, which a model of sequences may take for padding."""
+    return torch.linspace(1, 1.5, count * math.prod(shape)).reshape(count, *shape)
 
 
 @contextmanager

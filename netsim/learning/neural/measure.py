@@ -4,15 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
 
 from netsim.errors import InputError
 from netsim.learning.blueprints import Blueprint
-from netsim.learning.neural.build import build, mistakes
+from netsim.learning.neural.build import build, mistakes, trial_samples
+from netsim.learning.neural.flops import FlopCounter
 from netsim.learning.neural.layout import buffers, frozen, trainable
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.usercode import UserFunction
@@ -27,8 +26,10 @@ def measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int) -> B
                 with torch.device("meta"), warnings.catch_warnings(action="ignore"):
                     return _measure(name, shape, outputs)
             except InputError:
-                # Meta tensors have shapes and no values, and some models look at values.
-                return _measure(name, shape, outputs)
+                # Meta tensors have shapes and no values, and some models look at values. Naming the device
+                # also keeps torch from running a frozen transformer layer as one opaque kernel.
+                with torch.device("cpu"):
+                    return _measure(name, shape, outputs)
 
     if isinstance(name, UserFunction):
         name.load()  # Tensors at the top of the user's file must be real ones.
@@ -57,32 +58,25 @@ def last_hidden(module: nn.Module) -> Iterator[list[Tensor]]:
 
 def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int) -> Blueprint:
     module = build(name, None, shape, outputs).train()
-    formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
     with (
         mistakes(name, "failed in training"),
-        FlopCounterMode(display=False, custom_mapping=formulas) as counter,
+        FlopCounter() as counter,
         last_hidden(module) as hidden,
     ):
-        result = module(torch.zeros(_SAMPLES, *shape))
-        forward = counter.get_total_flops()
+        result = module(trial_samples(_SAMPLES, shape))
+        forward = counter.total
         result.sum().backward()
+    counted = counter.total and not counter.uncounted
     sent = [*trainable(module).values(), *buffers(module).values()]
     return Blueprint(
         name=str(name),
         size=sum(tensor.nbytes for tensor in sent),
         parameters=sum(tensor.numel() for tensor in trainable(module).values()),
         length=sum(tensor.numel() for tensor in sent),
-        flops=counter.get_total_flops() / _SAMPLES or None,
-        forward_flops=forward / _SAMPLES or None,
+        flops=counter.total / _SAMPLES if counted else None,
+        forward_flops=forward / _SAMPLES if counted else None,
+        uncounted=tuple(sorted(counter.uncounted)),
         frozen_size=sum(tensor.nbytes for tensor in frozen(module)),
         feature_size=math.prod(hidden[0].shape[1:]) if hidden and len(hidden[0]) == _SAMPLES else None,
         input_shape=shape,
     )
-
-
-def _convolution_backward(
-    output: list[int], inputs: list[int], filters: list[int], *rest: Any, **_: Any
-) -> int:
-    """Each gradient costs one forward pass. Torch's own formula overcounts grouped convolutions."""
-    *_settings, transposed, _output_padding, _groups, wanted = rest
-    return conv_flop_count(inputs, filters, output, transposed) * sum(wanted[:2])

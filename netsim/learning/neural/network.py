@@ -121,7 +121,7 @@ def _probe(module: nn.Module, shape: tuple[int, ...], channels_last: bool) -> Tr
     layout = Layout(module, channels_last)
     replica = Replica(module, layout)
     with seeded(0):
-        samples = torch.rand(3, *shape)
+        samples = 1 + torch.rand(3, *shape)  # Not even cut to whole numbers do they look like padding.
 
     def first_of(pair: list[int], training: bool) -> tuple[Tensor, bool]:
         """The output for the first sample of a pair, and whether random numbers were drawn."""

@@ -185,10 +185,9 @@ def _speeds(scenario: Scenario, layout: network.Layout, stages: list[Stage]) -> 
         raise InputError(
             f'agencies.compute is missing for {some(missing, 3)}; give a rate such as "2000 samples/s"'
         )
-    if any(stage.blueprint.flops is None for stage in stages) and any(
-        s.unit == "FLOP/s" for s in speeds.values()
-    ):
-        raise InputError("a compute rate in FLOP/s needs the model's cost; set model.flops, or use samples/s")
+    if any(speed.unit == "FLOP/s" for speed in speeds.values()):
+        for stage in stages:
+            stage.blueprint.require_flops()
     if layout.coordinator and layout.coordinator not in speeds:
         speeds[layout.coordinator] = min(
             speeds.values(), key=lambda s: seconds_per_sample(s, stages[0].blueprint)

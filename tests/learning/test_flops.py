@@ -1,5 +1,7 @@
 """A model's operations, against arithmetic, on the meta device and on the CPU's own kernels."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -82,16 +84,18 @@ def test_a_frozen_lstm_passes_gradients_through(flops):
     assert flops(make, padded, HIDDEN) == (forward, 2 * forward - 8 * HIDDEN**2)
 
 
+def attended(kernel, learned, norm, sequences):
+    parts = [(norm(sequences) if part in learned else sequences)[:, None] for part in "qkv"]
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        return functional.scaled_dot_product_attention(*parts, is_causal=True).mean(dim=(1, 2))
+
+
 @pytest.mark.parametrize("kernel", ["MATH", "FLASH_ATTENTION"])
 @pytest.mark.parametrize(("learned", "gradients"), [("qkv", 4), ("q", 2), ("v", 1)])
 def test_attention_in_each_kernel(flops, kernel, learned, gradients):
-    def attend(norm, sequences):
-        parts = [(norm(sequences) if part in learned else sequences)[:, None] for part in "qkv"]
-        with sdpa_kernel(getattr(SDPBackend, kernel)):
-            return functional.scaled_dot_product_attention(*parts, is_causal=True).mean(dim=(1, 2))
-
+    body = partial(attended, kernel, learned)
     product = 2 * STEPS * STEPS * WIDTH
-    assert flops(lambda: nn.LayerNorm(WIDTH), attend, WIDTH) == (2 * product, (2 + gradients) * product)
+    assert flops(lambda: nn.LayerNorm(WIDTH), body, WIDTH) == (2 * product, (2 + gradients) * product)
 
 
 PROJECTION = 2 * STEPS * WIDTH * WIDTH
@@ -159,6 +163,10 @@ def secret(values: torch.Tensor) -> torch.Tensor:
 secret.register_fake(torch.empty_like)
 
 
+def with_secret(values):
+    return secret(values)
+
+
 @pytest.mark.parametrize(
     ("name", "operation"),
     [
@@ -166,7 +174,7 @@ secret.register_fake(torch.empty_like)
         ("linalg_matrix_exp", lambda x: torch.matrix_exp(x.mT @ x)),
         ("_cdist_forward", lambda x: torch.cdist(x, torch.eye(WIDTH))),
         ("mm", lambda x: torch.stack([torch.eye(STEPS).to_sparse() @ each for each in x])),
-        ("netsim_tests::secret", lambda x: torch.ops.netsim_tests.secret(x)),
+        ("netsim_tests::secret", with_secret),
     ],
 )
 def test_what_cannot_be_counted_is_named(measured, name, operation):

@@ -103,8 +103,7 @@ def _bilinear(*arguments: Any, **_: Any) -> int:
 def _convolution_backward(output: Tensor, inputs: Tensor, filters: Tensor, *rest: Any, **_: Any) -> int:
     """Torch's own formula overcounts grouped convolutions."""
     *_settings, transposed, _output_padding, _groups, wanted = rest
-    shapes = (list(tensor.shape) for tensor in (inputs, filters, output))
-    return conv_flop_count(*shapes, transposed) * sum(wanted[:2])  # type: ignore[call-arg]
+    return conv_flop_count([*inputs.shape], [*filters.shape], [*output.shape], transposed) * sum(wanted[:2])
 
 
 @_formula(aten.mkldnn_rnn_layer)

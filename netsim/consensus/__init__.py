@@ -9,7 +9,13 @@ Strategies for Distributed Learning of Random Vector Functional-Link Networks".
 """
 
 from netsim.consensus.acceleration import Chebyshev, chebyshev
-from netsim.consensus.convergence import convergence_factor, relative_disagreement
+from netsim.consensus.convergence import (
+    convergence_factor,
+    least_iterations,
+    relative_disagreement,
+    relative_error,
+    spectral_gap,
+)
 from netsim.consensus.strategies import STRATEGIES, edge_weights, weights
 
 __all__ = [
@@ -18,6 +24,9 @@ __all__ = [
     "chebyshev",
     "convergence_factor",
     "edge_weights",
+    "least_iterations",
     "relative_disagreement",
+    "relative_error",
+    "spectral_gap",
     "weights",
 ]

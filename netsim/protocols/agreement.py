@@ -1,5 +1,9 @@
-"""When consensus stops: after a fixed count, by the paper's free global test, or by the nodes' own votes."""
+"""When consensus stops: after a fixed count, by a free observer's test, or by the nodes' own votes.
 
+With a `tolerance` the test is the paper's, of each node's change. With none it is that the nodes agree.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
@@ -9,7 +13,7 @@ from typing import Any
 import numpy as np
 from simpy import Event
 
-from netsim.consensus import relative_disagreement
+from netsim.consensus import relative_disagreement, relative_error
 from netsim.errors import Diverged, RunError
 from netsim.protocols.federation import Federation
 from netsim.protocols.handles import Handle, Miss, digest
@@ -17,7 +21,11 @@ from netsim.protocols.mixing import Mixer, Node
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
 
-_MOST_ITERATIONS = 100_000
+AGREED_WITHIN = 1e-4
+"""Nodes agree when each is this close to their average, as a share of the average's length."""
+
+# A tolerance can be below what rounding allows. Agreement cannot, but on a long ring it is slow.
+_MOST_ITERATIONS_TO_TOLERANCE, _MOST_ITERATIONS_TO_AGREE = 100_000, 10_000_000
 
 
 @dataclass
@@ -30,7 +38,7 @@ class _Iteration:
 
 class Agreement:
     def __init__(
-        self, fed: Federation, mixer: Mixer, iterations: int | None, tolerance: float, stopping: str
+        self, fed: Federation, mixer: Mixer, iterations: int | None, tolerance: float | None, stopping: str
     ) -> None:
         self._fed, self._mixer = fed, mixer
         self._iterations, self._tolerance = iterations, tolerance
@@ -85,16 +93,33 @@ class Agreement:
         for _ in self._attempts():
             heard = yield from node.iterate(vote, vote_size=-(-diameter // 8))
             self._observe(agency, node, batch)
-            change = self._fed.ledger.read(("change",), (node.previous, node.model), self._squared_change)
-            vote = reduce(and_, heard, vote) << 1 | (change <= self._tolerance)
+            vote = reduce(and_, heard, vote) << 1 | self._passes_own_test(node)
             if vote >> diameter:
                 break
 
-    def _attempts(self) -> Iterator[int]:
-        yield from range(_MOST_ITERATIONS)
-        raise RunError(
-            f"consensus did not reach tolerance {self._tolerance:g} in {_MOST_ITERATIONS:,} iterations"
+    def _passes_own_test(self, node: Node) -> bool:
+        """What a node can tell from the models that it has seen."""
+        read = self._fed.ledger.read
+        if self._tolerance:
+            return read(("change",), (node.previous, node.model), self._squared_change) <= self._tolerance
+
+        def lengths(model: Any, *mixed: Any) -> list[float]:
+            # Under acceleration the change says little, so the residual Wx − x is taken from the messages.
+            residual = sum(w * (other - mixed[0]) for w, other in zip(node.row, mixed, strict=True))
+            return [math.sqrt(np.square(vector).sum()) for vector in (residual, model - mixed[0], model)]
+
+        residual, change, length = read(
+            ("lengths", node.row), (node.model, node.previous, *node.heard), lengths
         )
+        # The bound is on all the nodes' errors together, and they may all sit at one node.
+        error = math.sqrt(len(self._fed.agencies)) * (residual / self._mixer.spectral_gap + change)
+        return error <= AGREED_WITHIN * length
+
+    def _attempts(self) -> Iterator[int]:
+        most = _MOST_ITERATIONS_TO_TOLERANCE if self._tolerance else _MOST_ITERATIONS_TO_AGREE
+        yield from range(most)
+        goal = f"tolerance {self._tolerance:g}" if self._tolerance else "agreement"
+        raise RunError(f"consensus did not reach {goal} in {most:,} iterations")
 
     def _observe(self, agency: Site, node: Node, batch: int) -> Event:
         """An event that fires when every node has ended this iteration, with whether all of them passed."""
@@ -108,20 +133,20 @@ class Agreement:
             before, after = ([seen.steps[site][side] for site in fed.agencies] for side in (0, 1))
             if node.iteration == 1:
                 self._initial = before
-            change, disagreement = fed.ledger.read(
+            change, error, disagreement = fed.ledger.read(
                 ("spread",), [*self._initial, *before, *after], self._spread
             )
             row = {"step": batch + 1, "iteration": node.iteration, "time_s": fed.now - self._began[batch]}
             fed.journal.convergence.append(row | {"disagreement": disagreement})
-            seen.complete.succeed(change <= self._tolerance)
+            seen.complete.succeed(change <= self._tolerance if self._tolerance else error <= AGREED_WITHIN)
         return seen.complete
 
-    def _spread(self, *vectors: Any) -> tuple[float, float]:
+    def _spread(self, *vectors: Any) -> tuple[float, float, float]:
         initial, before, after = np.split(np.stack(vectors), 3)
         change = float(np.square(after - before).sum(axis=1).max())
         if not np.isfinite(change):
             raise Diverged("consensus produced values that are not finite")
-        return change, float(relative_disagreement(after, initial))
+        return change, relative_error(after), float(relative_disagreement(after, initial))
 
     def _squared_change(self, before: Any, after: Any) -> float:
         return float(np.square(after - before).sum())

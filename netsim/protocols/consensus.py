@@ -18,7 +18,6 @@ from netsim.protocols.tasks import Process
 from netsim.protocols.work import Work
 from netsim.settings import Duration, Keyword
 
-DEFAULT_TOLERANCE = 1e-6
 _MOST_VECTOR_BYTES = 1e9
 
 
@@ -39,7 +38,8 @@ def consensus(fed: Federation, settings: "Consensus") -> Process:
         vector, iterations = yield from agreement.reach(agency, fed.models.random_vector(agency.name), 0)
         fed.report(agency, vector, iterations=iterations)
 
-    agreement = Agreement(fed, Mixer(fed, settings), settings.iterations, settings.goal, settings.stopping)
+    mixer = Mixer(fed, settings, in_one_piece=True)
+    agreement = Agreement(fed, mixer, settings.iterations, settings.tolerance, settings.stopping)
     began, batches = fed.now, -(-max(agency.samples for agency in fed.agencies) // fed.batch_size)
     yield fed.all((learn if fed.setup.dataset else average)(agency) for agency in fed.agencies)
 
@@ -52,11 +52,11 @@ class Consensus(Mixing):
 
     name: Literal["consensus"]
     tolerance: Annotated[float, Field(gt=0)] | None = None
-    """Stop when every node's squared change is at most this. The default is the paper's 1e-6."""
+    """The paper's test: stop when every node's squared change is at most this. By default, when the nodes agree."""
     iterations: Rounds | None = None
-    """A fixed number of iterations for each batch, in place of `tolerance`."""
+    """A fixed number of iterations for each batch, in place of a test."""
     stopping: Annotated[Literal["global", "distributed"], Keyword] = "global"
-    """Who applies the tolerance: the paper's free observer, or the nodes, with votes that are paid for."""
+    """Who makes the test: the paper's free observer, or the nodes, with votes that are paid for."""
     batch_interval: Duration | None = None
     """The time between batches of data. By default all are there from the start."""
 
@@ -67,14 +67,8 @@ class Consensus(Mixing):
         if self.iterations and self.tolerance:
             raise ValueError("give `tolerance` or `iterations`, not both")
         if self.iterations and self.stopping == "distributed":
-            raise ValueError(
-                'stopping = "distributed" tests a `tolerance`; with `iterations` there is no test'
-            )
+            raise ValueError('stopping = "distributed" makes a test; with `iterations` there is none')
         return self
-
-    @property
-    def goal(self) -> float:
-        return self.tolerance or DEFAULT_TOLERANCE
 
     @property
     def needs_values(self) -> bool:
@@ -87,8 +81,8 @@ class Consensus(Mixing):
         super().check(setup, stage, timing_only)
         if timing_only and self.needs_values:
             raise InputError(
-                f"protocol.tolerance = {self.goal:g} tests real values, which a timing-only run lacks; "
-                "it needs `iterations` in its place"
+                "consensus tests real values for agreement or a `tolerance`, and a timing-only run lacks them; "
+                "it needs `iterations` in place of the test"
             )
         if self.stopping == "distributed" and setup.layout.outages:
             raise InputError(
@@ -102,6 +96,6 @@ class Consensus(Mixing):
         held = stage.blueprint.size * len(setup.layout.agencies)
         if setup.dataset is None and not timing_only and held > _MOST_VECTOR_BYTES:
             raise InputError(
-                f"protocol.tolerance needs real vectors, here {held / 1e9:.3g} GB of them, and the limit is 1 GB; "
-                "give `iterations` in its place"
+                f"the test that stops consensus needs real vectors, here {held / 1e9:.3g} GB of them, and the "
+                "limit is 1 GB; give `iterations` in its place"
             )

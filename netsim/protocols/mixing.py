@@ -1,12 +1,13 @@
 """Average consensus by real messages: each agency repeatedly mixes its model with its neighbours'."""
 
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from simpy import Event
 
-from netsim.consensus import chebyshev, edge_weights
+from netsim.consensus import chebyshev, edge_weights, spectral_gap
 from netsim.errors import InputError, suggest
 from netsim.network import TOPOLOGIES
 from netsim.protocols.federation import Federation
@@ -82,14 +83,16 @@ def _bypassing(graph: Any, empty: list[str]) -> Any:
 
 
 class Mixer:
-    def __init__(self, fed: Federation, settings: Mixing) -> None:
-        self._fed = fed
+    """With `in_one_piece`, an outage that would split the nodes is waited out. Without, each piece goes on."""
+
+    def __init__(self, fed: Federation, settings: Mixing, in_one_piece: bool = False) -> None:
+        self._fed, self._in_one_piece = fed, in_one_piece
         graph, self.direct = settings.neighbours(fed.setup)
         self._graph = graph = _bypassing(
             graph, [site.name for site in fed.members if fed.setup.dataset and not site.samples]
         )
         accelerated = settings.acceleration == "chebyshev"
-        weights = edge_weights(
+        self._edge_weights = weights = edge_weights(
             graph,
             settings.weights,
             alpha=settings.alpha,
@@ -106,6 +109,9 @@ class Mixer:
         self.changing = bool(fed.setup.layout.outages)
         self._usable: dict[tuple, bool] = {}
         self._isolated: dict[tuple, Event] = {}
+        self._left_out: dict[tuple, list[tuple[str, str]]] = {}
+        # Without some of its links, a matrix with negative weights can diverge.
+        self._needs_every_link = bool((weights < 0).any())
 
     def mix(self, agency: Site, model: Handle, turn: int, iterations: int) -> Process:
         """Take `agency` through a fixed number of iterations, and return its model."""
@@ -120,34 +126,61 @@ class Mixer:
     def diameter(self) -> int:
         import networkx
 
-        return networkx.diameter(networkx.from_dict_of_lists(self.weights), usebounds=True)
+        return networkx.diameter(self._links_in_use, usebounds=True)
+
+    @cached_property
+    def spectral_gap(self) -> float:
+        return spectral_gap(self._graph, self._edge_weights)
+
+    @cached_property
+    def _links_in_use(self) -> Any:
+        import networkx
+
+        return networkx.from_dict_of_lists(self.weights)
 
     def usable_weights(self, name: str, tag: tuple) -> Process:
         """The weights of the links that count in this iteration, on a network with outages.
 
         Whichever end gets there first decides for both. That keeps W symmetric, which preserves the average.
         """
-        simulation, weights = self._fed.simulation, self.weights[name]
-        if weights and not any(
-            (tag, peer, name) in self._usable or self._is_up(name, peer) for peer in weights
-        ):
-            # Alone, it would run through every iteration in no time. It waits for a link or a neighbour.
-            probes = [simulation.send(name, peer, 0, "probe") for peer in weights]
-            woken = self._isolated[tag, name] = self._fed.env.event()
-            yield self._fed.env.any_of([woken, *probes])
-            self._isolated.pop((tag, name), None)
-            for probe in probes:
-                probe.cancel()
+        if not self._in_one_piece:
+            yield from self._until_not_alone(name, tag)
         usable = {}
-        for peer, weight in weights.items():
+        for peer, weight in self.weights[name].items():
             up = self._usable.pop((tag, peer, name), None)
             if up is None:
-                up = self._usable[tag, name, peer] = self._is_up(name, peer)
+                up = self._is_up(name, peer) or not self._leave_out(name, peer, tag)
+                self._usable[tag, name, peer] = up
                 if (tag, peer) in self._isolated:
                     self._isolated.pop((tag, peer)).succeed()
             if up:
                 usable[peer] = weight
         return usable
+
+    def _until_not_alone(self, name: str, tag: tuple) -> Process:
+        """Alone, a node would run through every iteration in no time. It waits for a link or a neighbour."""
+        peers = self.weights[name]
+        if peers and not any((tag, peer, name) in self._usable or self._is_up(name, peer) for peer in peers):
+            probes = [self._fed.simulation.send(name, peer, 0, "probe") for peer in peers]
+            woken = self._isolated[tag, name] = self._fed.env.event()
+            yield self._fed.env.any_of([woken, *probes])
+            self._isolated.pop((tag, name), None)
+            for probe in probes:
+                probe.cancel()
+
+    def _leave_out(self, a: str, b: str, tag: tuple) -> bool:
+        """Whether this iteration does without a link that is down. If not, its messages wait for a route."""
+        import networkx
+
+        if not self._in_one_piece:
+            return True
+        without = [*self._left_out.get(tag, ()), (a, b)]
+        if self._needs_every_link or not networkx.has_path(
+            networkx.restricted_view(self._links_in_use, (), without), a, b
+        ):
+            return False
+        self._left_out[tag] = without
+        return True
 
     def _is_up(self, a: str, b: str) -> bool:
         return self._fed.simulation.is_up(a, b, direct=self.direct and "bypass" not in self._graph[a][b])
@@ -159,12 +192,13 @@ class Node:
     def __init__(self, mixer: Mixer, fed: Federation, agency: Site, model: Handle, turn: int) -> None:
         self._mixer, self._fed, self._name, self._turn = mixer, fed, agency.name, turn
         self.model = self.previous = model
+        self.heard: list[Handle] = []  # the neighbours' models that were mixed with `previous`
         self.iteration = 0
         self._use(mixer.weights[agency.name])
 
     def _use(self, weights: dict[str, float]) -> None:
         self._peers = tuple(weights)
-        self._row = [1 - sum(weights.values()), *weights.values()]
+        self.row = [1 - sum(weights.values()), *weights.values()]
 
     def iterate(self, vote: int | None = None, vote_size: int = 0) -> Process:
         """Equation 3. A `vote` rides on each message, and the neighbours' votes are returned."""
@@ -181,7 +215,7 @@ class Node:
         votes = []
         if vote is not None:
             heard, votes = [model for model, _ in heard], [vote for _, vote in heard]
-        models, row = [model, *heard], self._row
+        self.heard, models, row = heard, [model, *heard], self.row
         if mixer.chebyshev:
             mixed, own, before = map(float, mixer.chebyshev.step(self.iteration))
             models, row = (

@@ -30,7 +30,7 @@ def test_consensus_by_messages_equals_powers_of_w(strategy):
         values, before = weights @ values, values
         change = ((values - before) ** 2).sum(axis=1).max()
         expected.append(np.mean(((values - mean) ** 2).sum(axis=1) / ((initial - mean) ** 2).sum(axis=1)))
-    results = averaging(weights=strategy)
+    results = averaging(weights=strategy, tolerance=1e-6)
     assert list(results.convergence.disagreement) == pytest.approx(expected, rel=1e-6)
     assert results.summary.iterations[0] == len(expected)
 
@@ -42,7 +42,7 @@ def test_the_free_test_is_timed_as_a_fixed_count_with_no_barrier(same_tables):
 
 
 def test_the_distributed_test_costs_a_diameter_of_iterations_and_a_byte():
-    free, paid = averaging(), averaging(stopping="distributed")
+    free, paid = averaging(tolerance=1e-6), averaging(tolerance=1e-6, stopping="distributed")
     assert paid.summary.iterations[0] == free.summary.iterations[0] + 5
     assert set(paid.transfers.bytes) == {41}
     assert len(paid.transfers) == 10 * paid.summary.iterations[0]

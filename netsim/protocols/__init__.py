@@ -5,12 +5,13 @@ from typing import Annotated, Any, Union, get_args
 from pydantic import BeforeValidator, Discriminator, Tag
 
 from netsim.errors import suggest
+from netsim.protocols.availability import sample_size
 from netsim.protocols.buffered import Buffered
 from netsim.protocols.centralized import Centralized
 from netsim.protocols.chain import chain
 from netsim.protocols.consensus import Consensus
 from netsim.protocols.custom import Custom
-from netsim.protocols.federation import Federation, sample_size
+from netsim.protocols.federation import Federation
 from netsim.protocols.gossip import Gossip
 from netsim.protocols.handles import Answers, Handle, Ledger, Miss, Mode
 from netsim.protocols.journal import Journal, Row

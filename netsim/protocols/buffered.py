@@ -63,5 +63,9 @@ class Buffered(Compression, LocalTraining, ProtocolSettings):
     def weight(self, staleness: int) -> float:
         return self.server_learning_rate * (1 + staleness) ** -self.staleness_exponent / self.buffer
 
+    @property
+    def waits_for_absent_s(self) -> float:
+        return 0
+
     def run(self, fed: Federation) -> Process:
         return buffered(fed, self)

@@ -2,6 +2,7 @@
 
 from netsim.engine import Simulation
 from netsim.errors import RunError
+from netsim.protocols.availability import all_that_are_up
 from netsim.protocols.centralized import Centralized
 from netsim.protocols.checked import CheckedFederation
 from netsim.protocols.custom import Custom
@@ -59,7 +60,10 @@ def _hand_over(earlier: Federation, number: int) -> Process:
         at_coordinator = stage.protocol.downloads and fed.hub is not None
     receivers: list[Site] = [fed.coordinator] if at_coordinator else fed.agencies
     size = earlier.models.size + earlier.frozen_size
-    yield fed.all(source.transmit(site, size, "model") for site in receivers)
+    transfers = {site: source.transmit(site, size, "model") for site in receivers}
+    for site, transfer in transfers.items():
+        site.awaited = transfer
+    yield all_that_are_up(fed, transfers)
     return fed
 
 

@@ -7,6 +7,7 @@ from simpy import Event
 
 from netsim.engine import Simulation
 from netsim.errors import RunError, suggest
+from netsim.protocols.availability import draw
 from netsim.protocols.handles import Handle, Ledger
 from netsim.protocols.journal import Journal, Row, Snapshot
 from netsim.protocols.models import Models
@@ -15,12 +16,6 @@ from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process, Tasks
 from netsim.protocols.wire import wire_for
 from netsim.protocols.work import Work, pieces
-from netsim.seeds import stream
-
-
-def sample_size(fraction: float, agencies: int) -> int:
-    """How many agencies a round asks."""
-    return max(1, round(fraction * agencies))
 
 
 class Federation:
@@ -104,6 +99,7 @@ class Federation:
     ) -> Event:
         """Like `all`, but closes at the `deadline` if `quorum` have finished, or else when they have.
 
+        The quorum is 1 by default; with 0 the results may be empty.
         Late tasks are left out of the results. Their transfers and jobs stop, and their training is undone.
         """
         return self.tasks.gather(tasks, deadline, quorum)
@@ -114,12 +110,11 @@ class Federation:
         return self.env.timeout(seconds)
 
     def sample(self, fraction: float) -> list[Site]:
-        """A seeded share of the agencies, at least one, drawn anew after each `record`."""
-        if fraction == 1:
-            return self.agencies
-        count = sample_size(fraction, len(self.agencies))
-        random = stream(self.setup.seed, "sample", self.stage_number, self.step)
-        return [self.agencies[i] for i in sorted(random.choice(len(self.agencies), count, replace=False))]
+        """A seeded share of the agencies, from those that are up, drawn anew after each `record`.
+
+        It has at least one. A fraction of 1 draws nothing, and gives every agency, up or not.
+        """
+        return self.agencies if fraction == 1 else draw(self, fraction)
 
     def pieces(self, site: Site, epochs: int) -> Iterator[tuple[int, Work]]:
         """`epochs` of training, cut where evaluations fall. Yields the optimizer steps so far, and the work."""

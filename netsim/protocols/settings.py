@@ -38,6 +38,11 @@ class ProtocolSettings(Settings):
         return False
 
     @property
+    def waits_for_absent_s(self) -> float | None:
+        """How long the transfers before training wait for an agency that is out. None if it needs them all."""
+        return None
+
+    @property
     def leaves_one_model(self) -> bool:
         return True
 

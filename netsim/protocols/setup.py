@@ -1,11 +1,12 @@
 """What a protocol is given: the resolved sites, data and model of one run."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from netsim.data import Curation, Dataset, ReleasePolicy, Shard
+from netsim.data import Curation, Dataset, ReleasePolicy, Shard, usable
 from netsim.learning import Blueprint, ModelSettings, TrainingSettings
 from netsim.network import Layout
 from netsim.settings import Count, Settings
@@ -58,6 +59,12 @@ class Setup:
     @property
     def metric(self) -> Literal["accuracy", "rmse"]:
         return "rmse" if self.dataset and self.dataset.task == "regression" else "accuracy"
+
+    @cached_property
+    def trainers(self) -> dict[str, int]:
+        """The agencies that have samples to train on, with how many."""
+        counts = {name: usable(shard).count for name, shard in self.shards.items()}
+        return {name: count for name, count in counts.items() if count}
 
     def stopping_at_target(self, stop: bool) -> "Setup":
         return replace(self, evaluation=self.evaluation.model_copy(update={"stop": stop}))

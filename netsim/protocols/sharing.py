@@ -1,8 +1,14 @@
 """Raw samples on the move, under the agencies' release policies and the coordinator's curation."""
 
+from typing import cast
+
+import numpy as np
+
 from netsim import data
 from netsim.data import Shard
+from netsim.data.shards import Rows
 from netsim.errors import InputError
+from netsim.protocols.availability import all_that_are_up
 from netsim.protocols.federation import Federation
 from netsim.protocols.setup import Setup
 from netsim.protocols.sites import Site
@@ -33,13 +39,23 @@ def exchange(fed: Federation, per_class: int) -> Process:
         return
     allowed = [released(fed, agency) for agency in fed.members]
     offers, gifts = data.exchange(allowed, per_class, fed.setup.seed)
-    yield fed.all(
-        _upload(fed, agency, offer, "exchange", shard.count, curated(fed, offer).count)
+    uploads = {
+        agency: fed.start(_upload(fed, agency, offer, "exchange", shard.count, curated(fed, offer).count))
         for agency, shard, offer in zip(fed.members, allowed, offers, strict=True)
-    )
-    yield fed.all(
-        _give(fed, agency, curated(fed, gift)) for agency, gift in zip(fed.members, gifts, strict=True)
-    )
+    }
+    yield all_that_are_up(fed, uploads)
+    if not all(upload.triggered for upload in uploads.values()):
+        # The coordinator can pass on only what has reached it.
+        arrived = [
+            offer if upload.triggered else cast(Rows, offer).take(np.arange(0))
+            for offer, upload in zip(offers, uploads.values(), strict=True)
+        ]
+        _, gifts = data.exchange(arrived, per_class, fed.setup.seed)
+    downloads = {
+        agency: fed.start(_give(fed, agency, curated(fed, gift)))
+        for agency, gift in zip(fed.members, gifts, strict=True)
+    }
+    yield all_that_are_up(fed, downloads)
     fed.agencies = [agency for agency in fed.members if agency.samples]
     fed.journal.data_moved_s = fed.now
 

@@ -21,6 +21,7 @@ class Site:
     __slots__ = (
         "_features",
         "_fed",
+        "awaited",
         "has_frozen",
         "held",
         "name",
@@ -40,6 +41,7 @@ class Site:
         self.residual: Handle | None = None  # what compression has left unsent
         self.step = 0
         self.has_frozen = False
+        self.awaited: Event | None = None  # the earlier stage's model, which must arrive before any other
         self._features: Shard | None = None
 
     def __repr__(self) -> str:
@@ -52,16 +54,17 @@ class Site:
     def send(self, to: "Site", model: Handle) -> Event:
         """Send a model. The event fires when it has arrived, with the model as its value."""
         fed = self._fed
-        if model.ready is not None and not model.ready.processed:
-            return fed.start(self._send_when_ready(to, model))
+        for event in (model.ready, to.awaited):
+            if event is not None and not event.processed:
+                return fed.start(self._send_after(event, to, model))
         if to is self:
             return self.transmit(to, 0, "model", model)
         if model.author == self.name and self is not fed.hub and (to.has_frozen or not fed.frozen_size):
             return self.transmit(to, model.size, "update", model)
         return fed.wire.deliver(self, to, model)
 
-    def _send_when_ready(self, to: "Site", model: Handle) -> Process:
-        yield model.ready
+    def _send_after(self, event: Event, to: "Site", model: Handle) -> Process:
+        yield event
         return (yield self.send(to, model))
 
     def transmit(self, to: "Site", size: float, kind: str, value: Any = None) -> Event:

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from netsim.errors import InputError
-from netsim.protocols.federation import Federation, sample_size
+from netsim.errors import InputError, RunError
+from netsim.protocols.availability import sample_size, until_up
+from netsim.protocols.federation import Federation
 from netsim.protocols.handles import Handle
 from netsim.protocols.settings import (
     Encryption,
@@ -19,6 +20,7 @@ from netsim.protocols.sharing import check_exchange, exchange
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
 from netsim.settings import Count, Duration
+from netsim.units import show
 
 
 def synchronized(fed: Federation, settings: "Synchronized") -> Process:
@@ -30,12 +32,20 @@ def synchronized(fed: Federation, settings: "Synchronized") -> Process:
 
     coordinator, local = fed.coordinator, settings.local
     yield from exchange(fed, settings.exchange)
-    model = fed.initial_model()
+    model = initial = fed.initial_model()
     for _ in range(settings.rounds):
+        if settings.fraction < 1:
+            yield from until_up(fed, settings.answers_needed)
         visits = (visit(agency, model) for agency in fed.sample(settings.fraction))
-        updates = yield fed.gather(visits, settings.deadline, settings.quorum)
-        model = fed.average(updates)
-        fed.record(model)
+        updates = yield fed.gather(visits, settings.deadline, settings.quorum or 0)
+        if updates:
+            model = fed.average(updates)
+        fed.record(model, **({"answers": len(updates)} if settings.deadline is not None else {}))
+    if model is initial:
+        raise RunError(
+            f"no agency answered any round within protocol.deadline = {show(settings.deadline or 0, 's')}; "
+            "raise it, or set `quorum` to wait for answers"
+        )
 
 
 class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
@@ -45,11 +55,22 @@ class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
     rounds: Rounds = 10
     """The number of rounds."""
     deadline: Duration | None = None
-    """A round closes this long after it began, or later if the quorum is still to answer."""
+    """A round closes this long after it began. With no answer and no `quorum`, it is skipped."""
     quorum: Count | None = None
-    """The answers that a round needs; 1 by default under a deadline. With no deadline it closes on them."""
+    """The answers that a round waits for, even past its deadline. With no deadline it closes on them."""
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of agencies drawn for each round."""
+    """The share of agencies drawn for each round, from those that are up."""
+
+    @property
+    def answers_needed(self) -> int:
+        """The fewest with which a round can end."""
+        return self.quorum or (1 if self.deadline is None else 0)
+
+    @property
+    def waits_for_absent_s(self) -> float | None:
+        if self.deadline is None and (self.quorum or self.fraction < 1):
+            return 0
+        return self.deadline
 
     def run(self, fed: Federation) -> Process:
         return synchronized(fed, self)
@@ -57,6 +78,8 @@ class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)
         self.check_encryption(setup, timing_only)
-        asked = sample_size(self.fraction, len(setup.layout.agencies))
+        asked = sample_size(
+            self.fraction, len(setup.layout.agencies) if self.exchange else len(setup.trainers)
+        )
         if self.quorum and self.quorum > asked:
             raise InputError(f"protocol.quorum = {self.quorum}, but a round asks only {asked} agencies")

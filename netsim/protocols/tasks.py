@@ -6,6 +6,8 @@ from typing import Any
 
 import simpy
 
+from netsim.errors import RunError
+
 Process = Generator[simpy.Event, Any, Any]
 """A protocol, or a part of one: it yields events, and is resumed with their values."""
 
@@ -51,9 +53,12 @@ class Tasks:
         return done
 
     def gather(self, tasks: Iterable[Process], deadline: float | None, quorum: int | None) -> simpy.Event:
-        if deadline is None and quorum is None:
+        if deadline is None and not quorum:
             return self.all(tasks)
-        return self.start(self._gather(list(tasks), deadline, quorum or 1), self.undo_list())
+        tasks = list(tasks)
+        if quorum and quorum > len(tasks):
+            raise RunError(f"a quorum of {quorum} can never be met, as only {len(tasks)} were asked")
+        return self.start(self._gather(tasks, deadline, 1 if quorum is None else quorum), self.undo_list())
 
     def _gather(self, tasks: list[Process], deadline: float | None, quorum: int) -> Process:
         env, outer = self._env, self.undo_list()
@@ -66,7 +71,7 @@ class Tasks:
         def count(_: object) -> None:
             nonlocal answered
             answered += 1
-            if answered == min(quorum, len(events)):
+            if answered == quorum:
                 quorate.succeed()
             if answered == len(events):
                 complete.succeed()
@@ -77,7 +82,8 @@ class Tasks:
             return []
         if deadline is not None:
             yield complete | env.timeout(deadline)
-        yield quorate
+        if quorum:
+            yield quorate
         yield _EndOfInstant(env)
         results = [event.value for event in events if event.triggered]
         for event, undo in zip(events, undos, strict=True):

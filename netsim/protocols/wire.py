@@ -8,6 +8,7 @@ import numpy as np
 from simpy import Event
 
 from netsim import codecs
+from netsim.protocols.dealer import KeyDealer
 from netsim.protocols.handles import Handle
 from netsim.protocols.settings import Compression, Encryption
 from netsim.protocols.sites import Site
@@ -131,7 +132,6 @@ class EncryptedWire(Wire):
         seconds = [4 * length / (rate or usual) for rate, usual in zip(given, scheme.rates, strict=True)]
         self._encrypt_s, self._add_s, self._decrypt_s = seconds
         self._fresh_size, self._summed_size = scheme.size(length), scheme.size(length, summed=True)
-        self._deliveries: dict[Site, Event] = {}  # of the secret key
         self._revealed: tuple[Handle, Handle] | None = None
 
     @cached_property
@@ -145,30 +145,27 @@ class EncryptedWire(Wire):
     def open(self) -> Process:
         fed, scheme = self.fed, self._scheme
         # An agency with no samples yet may get some by exchange.
-        dealer, users = (
-            fed.agencies[0],
-            fed.members if getattr(fed.stage.protocol, "exchange", 0) else fed.agencies,
-        )
-        public = dealer.transmit(fed.coordinator, scheme.public_key_size, "key")
-        self._deliveries = {to: dealer.transmit(to, scheme.secret_key_size, "key") for to in users}
+        users = fed.members if getattr(fed.stage.protocol, "exchange", 0) else fed.agencies
+        self._dealer = KeyDealer(fed, users, scheme.public_key_size, scheme.secret_key_size)
         # Where models are downloaded, each agency's waits for its own key, so an absent one holds up no other.
-        yield fed.all([public] if fed.stage.protocol.downloads else [public, *self._deliveries.values()])
+        awaited = [fed.coordinator] if fed.stage.protocol.downloads else [fed.coordinator, *users]
+        yield fed.all(self._dealer.arrivals[site] for site in awaited)
 
     def deliver(self, source: Site, to: Site, model: Handle) -> Event:
         def after(key: Event) -> Process:
             yield key
             return (yield self.deliver(source, to, model))
 
-        key = self._deliveries.get(to)
+        key = self._dealer.arrivals.get(to)
         return (
             super().deliver(source, to, model) if key is None or key.processed else self.fed.start(after(key))
         )
 
     def close(self, holder: Site) -> Process:
-        dealer = self.fed.agencies[0]
-        yield holder.transmit(dealer, self._summed_size, "model")
-        yield dealer.compute(self._decrypt_s, "decrypt")
-        return dealer
+        reader = self._dealer.holder()
+        yield holder.transmit(reader, self._summed_size, "model")
+        yield reader.compute(self._decrypt_s, "decrypt")
+        return reader
 
     def unpack(self, site: Site, model: Handle) -> Handle:
         if model.sealed:

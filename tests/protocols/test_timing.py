@@ -19,7 +19,7 @@ def rates(*seconds_per_epoch):
         ({"deadline": "30 s"}, 12, None),
         ({"deadline": "7 s"}, 7, "a3"),
         ({"deadline": "6 s"}, 6, "a3"),
-        ({"deadline": "1 s"}, 4, "a2, a3"),
+        ({"deadline": "1 s", "quorum": 1}, 4, "a2, a3"),
         ({"deadline": "5 s", "quorum": 2}, 6, "a3"),
         ({"quorum": 2}, 6, "a3"),
     ],

@@ -12,6 +12,9 @@ Result = TypeVar("Result")
 WORTH_A_THREAD = 2e7
 """Below this many operations in one call, threads lose more to the interpreter's lock than they gain."""
 
+# On Windows, Ctrl-C is not noticed until a wait ends.
+_LONGEST_WAIT_S = 0.2
+
 _chosen: int | None = None
 
 
@@ -54,9 +57,13 @@ class Workers:
         groups = [[item] for item in items] if parallel else [items]
         futures = [self._threads().submit(self._work, task, group, abandoned) for group in groups]
         try:
-            # One wait wakes the caller once, where waiting for each result would wake it for each.
-            wait(futures, return_when="FIRST_EXCEPTION")
-            return [result for future in futures for result in future.result()]
+            results: list[Result] = []
+            for future in futures:
+                while not future.done():
+                    # Waiting for all wakes the caller once, where waiting for each would wake it for each.
+                    wait([each for each in futures if not each.done()], _LONGEST_WAIT_S, "FIRST_EXCEPTION")
+                results += future.result()
+            return results
         finally:
             abandoned.set()
 
@@ -86,8 +93,11 @@ class Workers:
         self, task: Callable[[Item], Result], items: Sequence[Item], abandoned: threading.Event
     ) -> list[Result]:
         self._local.abandoned = abandoned
-        self.stop_if_abandoned()
-        return [task(item) for item in items]
+        results = []
+        for item in items:
+            self.stop_if_abandoned()
+            results.append(task(item))
+        return results
 
     def _threads(self) -> ThreadPoolExecutor:
         # A forked process inherits the pool without its threads. A pool that is dropped ends its own.

@@ -1,3 +1,4 @@
+import _thread
 import threading
 
 import pytest
@@ -35,3 +36,22 @@ def test_a_failure_stops_the_tasks_beside_it():
     with pytest.raises(KeyError):
         workers.map(task, [True, False], parallel=True)
     assert stopped.wait(60)
+
+
+@pytest.mark.parametrize("failing", [[False], [False, True]])
+def test_ctrl_c_is_noticed_though_it_does_not_end_a_wait(failing):
+    """Like Ctrl-C on Windows, `interrupt_main` leaves a thread that is waiting for a lock asleep."""
+    set_threads(2)
+    workers, noticed, outlasted = Workers(), threading.Event(), []
+
+    def task(fails):
+        if fails:
+            raise KeyError
+        noticed.wait(0.3)  # The caller falls asleep.
+        _thread.interrupt_main()
+        outlasted.append(not noticed.wait(30))
+
+    with pytest.raises(KeyboardInterrupt):
+        workers.map(task, failing, parallel=True)
+    noticed.set()
+    assert not any(outlasted)

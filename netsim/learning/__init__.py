@@ -6,6 +6,7 @@ from netsim.learning.blueprints import Blueprint, blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, Score, Shard, State, Vector
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import set_threads
+from netsim.learning.usage import devices_used, note_device
 
 __all__ = [
     "Blueprint",
@@ -20,6 +21,7 @@ __all__ = [
     "TrainingSettings",
     "Vector",
     "blueprint",
+    "devices_used",
     "learner",
     "measure_rate",
     "set_threads",
@@ -42,6 +44,7 @@ def learner(
     if model.name == "rvfl":
         from netsim.learning.rvfl import RvflLearner
 
+        note_device("cpu")
         return RvflLearner(plan, model, dataset, seed, encoder)
     from netsim.learning.neural.learner import NeuralLearner
 

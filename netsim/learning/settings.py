@@ -83,7 +83,7 @@ class TrainingSettings(Settings):
     precision: Annotated[Literal["float32", "bfloat16"], Keyword] = "float32"
     """`bfloat16` computes faster on hardware that has it; weights and messages stay float32."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Keyword] = "auto"
-    """Where this machine really trains (`auto`: a GPU if there is one); simulated time ignores it."""
+    """Where this machine really trains (`auto`: a GPU if the model runs on one); simulated time ignores it."""
 
     @property
     def step_size(self) -> float:

@@ -15,27 +15,25 @@ from netsim.learning.base import Learner
 from netsim.learning.blueprints import Blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
 from netsim.learning.neural.build import build, mistakes
+from netsim.learning.neural.devices import describe, on_chosen_device, using
 from netsim.learning.neural.layout import frozen, trainable
 from netsim.learning.neural.network import Network
-from netsim.learning.neural.optimizers import Optimizer
-from netsim.learning.neural.runtime import choose_device, repeatable, seeded, workers
-from netsim.learning.neural.stacked import Unstackable, stacks
+from netsim.learning.neural.optimizers import Optimizer, to_host
+from netsim.learning.neural.runtime import seeded, workers
+from netsim.learning.neural.stacked import GPU_PIECE, Stacks, Trained, Work
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import WORTH_A_THREAD, thread_count
+from netsim.learning.usage import note_device
 from netsim.seeds import derive_seed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Work = tuple[Job, tuple[Tensor, Tensor]]
 
 # Operations in one call. On a CPU this much hides Python's overhead, and its activations still fit the cache.
 _CPU_PIECE = 3e8
 _PIECE_SAMPLES = 64
 # Each piece of a batch holds a whole gradient until they are added.
 _MOST_PIECES = 16
-# This much keeps a GPU busy, so stacking more would only take memory.
-_GPU_PIECE = 1e11
-_MOST_STACKED_PARAMETERS = 5e7
 
 
 class NeuralLearner(Learner):
@@ -52,23 +50,26 @@ class NeuralLearner(Learner):
         encoder: Encoder | None,
     ) -> None:
         super().__init__(blueprint, dataset, encoder)
-        self._device = choose_device(training.device)
-        self._on_cpu = self._device.type == "cpu"
         self._optimizer = Optimizer(training.optimizer, training.step_size, training.momentum)
         self._flops = blueprint.flops or blueprint.length
 
-        def make() -> Network:
+        def make(device: torch.device) -> Network:
             with seeded(derive_seed(seed, "model")):
                 module = build(
                     model.name or blueprint.name, model.hidden, blueprint.input_shape, dataset.outputs
                 )
             with mistakes(blueprint.name, "failed in training"):
-                return Network(module, blueprint.input_shape, self._device, training.precision == "bfloat16")
+                return Network(module, blueprint.input_shape, device, training.precision == "bfloat16")
 
-        self._network = workers.run(make)
+        self._network = workers.run(partial(on_chosen_device, training.device, make))
+        self._device = self._network.device
+        self._on_cpu = self._device.type == "cpu"
+        note_device(describe(self._device))
         self._layout = self._network.layout
         self._initial = self._sealed(self._layout.read(self._network.template).numpy())
-        self._stacks = stacks(self._network, self._optimizer, blueprint.input_shape)
+        self._stacks = Stacks(
+            self._network, self._optimizer, blueprint.input_shape, self._flops, training.batch_size
+        )
         # Stacked results depend in their last digits on who shares the stack, so a CPU does not stack.
         self.stacking = not self._on_cpu and self._network.traits.separable and not self._network.traits.draws
 
@@ -77,7 +78,7 @@ class NeuralLearner(Learner):
 
     def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         work = [(job, self._resident(job.shard)) for job in jobs if len(job.batches)]
-        trained = iter(self._train(work) if work else [])
+        trained = ((self._sealed(weights), state) for weights, state in (self._train(work) if work else []))
         return [next(trained) if len(job.batches) else (job.weights, job.state) for job in jobs]
 
     def module(self, vector: Vector) -> nn.Module:
@@ -102,35 +103,25 @@ class NeuralLearner(Learner):
         """What stands for each frozen parameter in every copy of the module."""
         return {id(each): nn.Parameter(each.cpu(), False) for each in frozen(self._network.template)}
 
-    def _train(self, work: list[Work]) -> list[tuple[Vector, State]]:
-        size = max(len(batch) for job, _ in work for batch in job.batches)
+    def _train(self, work: list[Work]) -> list[Trained]:
         if self.stacking:
             try:
-                return self._train_stacked(work, size)
-            except RunError as error:
-                if not isinstance(error.__cause__, Unstackable):
-                    raise
+                (trained,) = self._map(partial(self._stacks.train, train_alone=self._train_alone), [work], 0)
+                return trained
+            except RunError:
+                # Whether vmap, the capture, the check or the memory failed, the ordinary loop can do these jobs.
+                # If the mistake is the model's own, that loop reports it.
                 self.stacking = False
+                self._stacks.clear()
+        size = max(len(batch) for job, _ in work for batch in job.batches)
         spare_threads = self._on_cpu and len(work) < thread_count()
-        return self._map(lambda item: self._train_one(*item, spare_threads), work, size * self._flops)
+        return self._map(partial(self._train_alone, spare_threads=spare_threads), work, size * self._flops)
 
-    def _train_stacked(self, work: list[Work], size: int) -> list[tuple[Vector, State]]:
-        def train(group: list[Work]) -> list[tuple[Vector, State]]:
-            jobs, data = zip(*group, strict=True)
-            return self._stacks(data[0][1].dtype, len(jobs), size).train(jobs, data)
-
-        fitting = min(_GPU_PIECE / (size * self._flops), _MOST_STACKED_PARAMETERS / self.blueprint.length)
-        groups = [work[part] for part in _even_slices(len(work), max(1, int(fitting)))]
-        return [
-            (self._sealed(weights), state)
-            for group in self._map(train, groups, 0)
-            for weights, state in group
-        ]
-
-    def _train_one(self, job: Job, data: tuple[Tensor, Tensor], spare_threads: bool) -> tuple[Vector, State]:
+    def _train_alone(self, work: Work, spare_threads: bool = False) -> Trained:
+        job, data = work
         vector = torch.tensor(job.weights, device=self._device)
         weights = vector[: self._layout.parameters]
-        state = job.state.clone() if job.state else self._optimizer.start(len(weights), self._device)
+        state = self._optimizer.start(job.state, len(weights), self._device)
 
         def share(batch: Tensor, step: int, part: slice) -> Tensor:
             inputs, targets = (tensor.index_select(0, batch[part]) for tensor in data)
@@ -150,7 +141,7 @@ class NeuralLearner(Learner):
                 gradient += other
             self._optimizer.step(weights, gradient, state)
         self._layout.read_buffers(self._network.replica().module, vector)
-        return self._sealed(vector.cpu().numpy()), state
+        return vector.cpu().numpy(), to_host(state)
 
     def _prepare(self, features: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(features, np.float32, ["C", "W"])).to(self._device)
@@ -182,12 +173,16 @@ class NeuralLearner(Learner):
 
     def _piece(self, flops_per_sample: float) -> int:
         """The most samples to take in one call."""
-        budget = _CPU_PIECE if self._on_cpu else _GPU_PIECE
+        budget = _CPU_PIECE if self._on_cpu else GPU_PIECE
         return max(_PIECE_SAMPLES, int(budget / flops_per_sample))
 
     def _map(self, task: Callable[[Item], Result], items: Sequence[Item], flops: float) -> list[Result]:
-        with mistakes(self.blueprint.name, "failed", RunError), repeatable(self._device):
-            return workers.map(task, items, parallel=self._on_cpu and flops >= WORTH_A_THREAD)
+        def on_device(item: Item) -> Result:
+            with using(self._device):
+                return task(item)
+
+        with mistakes(self.blueprint.name, "failed", RunError):
+            return workers.map(on_device, items, parallel=self._on_cpu and flops >= WORTH_A_THREAD)
 
     def _sealed(self, array: np.ndarray) -> Vector:
         counters = self._layout.counters

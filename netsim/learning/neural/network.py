@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from netsim.learning.neural.build import trial_samples
 from netsim.learning.neural.layout import Layout, frozen, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.runtime import seeded
@@ -24,7 +25,8 @@ class Traits(NamedTuple):
     """It uses random numbers in training, as dropout does."""
     draws_in_scoring: bool
     separable: bool
-    """It keeps no state and treats each sample apart from the others, so a batch may be split or padded."""
+    """It keeps no state, leaves its weights alone and treats each sample apart from the others, so a batch
+    may be split or padded."""
 
 
 class Replica:
@@ -36,15 +38,28 @@ class Replica:
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         self._layout = layout
         self._vector: Tensor | None = None
+        self._views: list[Tensor] = []
 
     def bind(self, vector: Tensor, training: bool) -> "Replica":
         if vector is not self._vector:
-            self._vector = vector
-            for parameter, view in zip(self.parameters, self._layout.views(vector), strict=True):
+            self._vector, self._views = vector, self._layout.views(vector)
+            for parameter, view in zip(self.parameters, self._views, strict=True):
                 parameter.data = view
             self._layout.write_buffers(self.module, vector)
             self.module.train(training)
         return self
+
+    def reclaim(self) -> bool:
+        """Brings back into the vector the parameters that a pass has moved, and says if there were any.
+
+        On a GPU, an RNN's `flatten_parameters` moves them. So does a constraint that assigns to `weight.data`.
+        Left outside, they would never see the optimizer's steps.
+        """
+        pairs = zip(self.parameters, self._views, strict=True)
+        moved = [(parameter, view) for parameter, view in pairs if parameter.data_ptr() != view.data_ptr()]
+        for parameter, view in moved:
+            parameter.data = view.copy_(parameter.data)
+        return bool(moved)
 
 
 class Network:
@@ -54,7 +69,7 @@ class Network:
         self, module: nn.Module, shape: tuple[int, ...], device: torch.device, bfloat16: bool
     ) -> None:
         self.device = device
-        self._bfloat16 = bfloat16
+        self.bfloat16 = bfloat16
         try:
             self.traits = _probe(module, shape, channels_last=True)
         except RuntimeError:
@@ -63,6 +78,16 @@ class Network:
         self.layout = Layout(module, self.traits.channels_last)
         self.template = module.to(self.device)
         self._replicas = threading.local()
+        if device.type != "cpu":
+            self._try_on_device(shape)
+
+    def _try_on_device(self, shape: tuple[int, ...]) -> None:
+        """A model that works on a CPU may make tensors there, or need a kernel that this device lacks."""
+        vector = self.layout.read(self.template).to(self.device)
+        inputs = self.layout.arrange(trial_samples(2, shape).to(self.device))
+        self.gradient(vector.clone(), inputs.clone(), torch.zeros(2, device=self.device), 2, seed=0).cpu()
+        self.outputs(vector, inputs).cpu()
+        del self._replicas.mine  # The template may yet be loaded with saved values.
 
     def replica(self) -> Replica:
         if not hasattr(self._replicas, "mine"):
@@ -75,7 +100,9 @@ class Network:
         with _even_for_one_sample(replica, inputs) as batch, self.forward_pass(seed, self.traits.draws):
             outputs = replica.module(batch).reshape(len(batch), -1)[: len(inputs)]
         loss = losses(outputs, targets).sum() / batch_size
-        return self.layout.flatten(torch.autograd.grad(loss, replica.parameters, materialize_grads=True))
+        gradients = torch.autograd.grad(loss, replica.parameters, materialize_grads=True)
+        replica.reclaim()
+        return self.layout.flatten(gradients)
 
     def outputs(self, vector: Tensor, inputs: Tensor) -> Tensor:
         with torch.no_grad(), self.forward_pass(0, self.traits.draws_in_scoring):
@@ -91,7 +118,7 @@ class Network:
         # A CUDA graph cannot capture autocast's cache of weights.
         precision = (
             torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
-            if self._bfloat16
+            if self.bfloat16
             else nullcontext()
         )
         with precision, seeded(seed, self.device) if draws else nullcontext():
@@ -138,5 +165,5 @@ def _probe(module: nn.Module, shape: tuple[int, ...], channels_last: bool) -> Tr
         gradients.append(
             torch.autograd.grad((output + 1).square().sum(), replica.parameters, materialize_grads=True)
         )
-    stateless = layout.length == layout.parameters and not replica.batch_norms
+    stateless = layout.length == layout.parameters and not replica.batch_norms and not replica.reclaim()
     return Traits(channels_last, draws, draws_in_scoring, stateless and all(map(torch.equal, *gradients)))

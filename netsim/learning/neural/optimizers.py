@@ -6,20 +6,27 @@ that an agency carries between jobs, and each row of a stack has its own count.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+Array = TypeVar("Array", Tensor, np.ndarray)
 
-class Moments(NamedTuple):
-    """An optimizer's state. Both tensors may have a leading dimension of agencies."""
 
-    steps: Tensor
-    averages: Tensor
+class Moments(NamedTuple, Generic[Array]):
+    """An optimizer's state. Both parts may have a leading dimension of agencies.
 
-    def clone(self) -> "Moments":
-        return Moments(self.steps.clone(), self.averages.clone())
+    Between jobs they are NumPy arrays, because a GPU has no room for the state of every agency.
+    """
+
+    steps: Array
+    averages: Array
+
+
+def to_host(state: Moments[Tensor]) -> Moments[np.ndarray]:
+    return Moments(state.steps.cpu().numpy(), state.averages.cpu().numpy())
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,16 @@ class Optimizer:
     rate: float
     momentum: float
 
-    def start(self, parameters: int, device: torch.device) -> Moments:
+    def start(
+        self, earlier: Moments[np.ndarray] | None, parameters: int, device: torch.device
+    ) -> Moments[Tensor]:
+        """A copy of the state that an earlier job left, or a new one."""
+        if earlier:
+            return Moments(*(torch.tensor(part, device=device) for part in earlier))
         kept = int(self.momentum > 0) if self.name == "sgd" else 2
         return Moments(torch.zeros(1, device=device), torch.zeros(kept, parameters, device=device))
 
-    def step(self, weights: Tensor, gradient: Tensor, state: Moments) -> None:
+    def step(self, weights: Tensor, gradient: Tensor, state: Moments[Tensor]) -> None:
         """Changes `weights` and `state` in place."""
         state.steps.add_(1)
         averages = state.averages.unbind(-2)

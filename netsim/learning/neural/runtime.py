@@ -6,10 +6,9 @@ from contextlib import contextmanager
 
 import torch
 
-from netsim.errors import InputError
+from netsim.learning.neural.devices import CPU
 from netsim.learning.threads import Workers
 
-CPU = torch.device("cpu")
 _thread_settings = threading.Lock()
 _generator = threading.RLock()
 
@@ -37,23 +36,5 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     with _generator, torch.random.fork_rng(gpus, device_type="cuda"):
         torch.default_generator.manual_seed(seed)
         if gpus:
-            torch.cuda.manual_seed(seed)
+            torch.cuda.default_generators[device.index].manual_seed(seed)
         yield
-
-
-@contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
-    """Keeps cuDNN to the algorithms that give the same result each time."""
-    if device.type == "cuda":
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
-            yield
-    else:
-        yield
-
-
-def choose_device(name: str) -> torch.device:
-    if name != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", 0)
-    if name == "cuda":
-        raise InputError('training.device = "cuda", but torch finds no GPU here; use "auto" or "cpu"')
-    return CPU

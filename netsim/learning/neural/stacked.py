@@ -1,24 +1,106 @@
 """Many agencies as one wide model. A GPU is too fast for small networks to keep it busy one at a time."""
 
 import gc
+import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
-from netsim.learning.interface import Job
+from netsim.learning.interface import Job, Vector
 from netsim.learning.neural.network import Network, Replica, losses
-from netsim.learning.neural.optimizers import Moments, Optimizer
+from netsim.learning.neural.optimizers import Moments, Optimizer, to_host
 from netsim.learning.neural.runtime import workers
 
+Work = tuple[Job, tuple[Tensor, Tensor]]
+"""A job, with the inputs and targets of its shard."""
+Trained = tuple[Vector, Moments[np.ndarray]]
+
+GPU_PIECE = 1e11
+"""This many operations in one call keep a GPU busy, so more would only take memory."""
+_MOST_VALUES = 4e8
 _STEPS_GATHERED_AT_ONCE = 8
+# A row holds its weights, their gradient and moments, and the optimizer's intermediate results.
+_COPIES_OF_WEIGHTS = 8
+# It holds the batch in use, and those gathered both before and after they are stacked.
+_COPIES_OF_A_BATCH = 1 + 2 * _STEPS_GATHERED_AT_ONCE
+# Rounding changes which input a pooling or a ReLU lets through, which in bfloat16 alters a CNN's gradient
+# by as much as a quarter. A step that is skipped or misplaced alters all of it.
+_TOLERANCE, _BFLOAT16_TOLERANCE = 0.1, 0.35
 
 
-class Unstackable(Exception):
-    """The model does something that vmap or a CUDA graph cannot follow, such as branching on a value."""
+class Mismatch(Exception):
+    """A stack did not compute what the ordinary loop does."""
+
+
+class Stacks:
+    """The stacks of one model, each checked against the ordinary loop before its first use.
+
+    Their widths are powers of two. So few are ever captured, however the number of jobs varies from call to
+    call, and together they take at most twice the memory of the widest.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        shape: tuple[int, ...],
+        flops: float,
+        batch_size: int,
+    ) -> None:
+        self._network, self._optimizer, self._shape = network, optimizer, shape
+        self._flops, self._batch_size = flops, batch_size
+        self._by_width: dict[int, Stack] = {}
+        self._size = 0
+
+    def train(self, work: Sequence[Work], train_alone: Callable[[Work], Trained]) -> list[Trained]:
+        longest = max(len(batch) for job, _ in work for batch in job.batches)
+        if longest > self._size:
+            self._size = max(longest, min(_power_of_two(longest), self._batch_size))
+            self.clear()
+        widest = self._widest()
+        if not widest:
+            return [train_alone(item) for item in work]
+        groups = [work[start : start + widest] for start in range(0, len(work), widest)]
+        return [trained for group in groups for trained in self._stack_for(group, train_alone).train(group)]
+
+    def clear(self) -> None:
+        self._by_width.clear()
+
+    def _widest(self) -> int:
+        """The most rows that are worth stacking and that fit. It is 0 where one job is already too large."""
+        values = _COPIES_OF_WEIGHTS * self._network.layout.parameters
+        values += _COPIES_OF_A_BATCH * self._size * math.prod(self._shape)
+        fitting = int(min(GPU_PIECE / (self._size * self._flops), _MOST_VALUES / values))
+        return _power_of_two(fitting + 1) // 2
+
+    def _stack_for(self, group: Sequence[Work], train_alone: Callable[[Work], Trained]) -> "Stack":
+        width = _power_of_two(len(group))
+        if width not in self._by_width:
+            _, (_, targets) = group[0]
+            stack = Stack(self._network, self._optimizer, self._shape, targets.dtype, width, self._size)
+            self._check(stack, group, train_alone)
+            self._by_width[width] = stack
+        return self._by_width[width]
+
+    def _check(self, stack: "Stack", group: Sequence[Work], train_alone: Callable[[Work], Trained]) -> None:
+        """Two steps show whether state is carried. Over many, rounding alone would part the two ways."""
+        short = [(job._replace(batches=[job.batches[0], job.batches[-1]]), data) for job, data in group]
+        stacked = stack.train(short)
+        tolerance = _BFLOAT16_TOLERANCE if self._network.bfloat16 else _TOLERANCE
+        # Adam and Adadelta take a whole step however small a gradient is, so rounding reverses some.
+        step_tolerance = tolerance if self._optimizer.name == "sgd" else math.sqrt(tolerance)
+        for row in {0, len(group) - 1}:
+            start = short[row][0].weights
+            (weights, state), (expected, expected_state) = stacked[row], train_alone(short[row])
+            if not (
+                _close(weights - start, expected - start, step_tolerance)
+                and _close(state.averages, expected_state.averages, tolerance)
+            ):
+                raise Mismatch
 
 
 class Stack:
@@ -36,26 +118,22 @@ class Stack:
         self._network, self._optimizer = network, optimizer
         self._module = Replica(network.template, network.layout).module.train()
         zeros = partial(torch.zeros, device=network.device)
-        self._fresh = optimizer.start(network.layout.parameters, network.device)
+        self._start = partial(optimizer.start, parameters=network.layout.parameters, device=network.device)
         self._weights = zeros(width, network.layout.parameters)
-        self._state = Moments(*(zeros(width, *part.shape) for part in self._fresh))
+        self._state = Moments(*(zeros(width, *part.shape) for part in self._start(None)))
         self._inputs = zeros(width, size, *shape)
         self._targets = zeros(width, size, dtype=dtype)
         self._shares = zeros(width, size)
-        try:
-            self._step()
-            self._replay = _captured(self._step) if network.device.type == "cuda" else self._step
-        except RuntimeError as error:
-            raise Unstackable from error
+        self._replay = _captured(self._step) if network.device.type == "cuda" else self._step
 
-    def train(
-        self, jobs: Sequence[Job], data: Sequence[tuple[Tensor, Tensor]]
-    ) -> list[tuple[np.ndarray, Moments]]:
-        """A job that has ended idles in its row. A short batch is padded with samples of no weight."""
-        self._weights.copy_(torch.from_numpy(np.stack([job.weights for job in jobs])))
-        states = [job.state or self._fresh for job in jobs]
+    def train(self, work: Sequence[Work]) -> list[Trained]:
+        """A row idles if it has no job, or its job has ended. A short batch is padded with samples of no weight."""
+        jobs, data = zip(*work, strict=True)
+        used = slice(len(jobs))
+        self._weights[used] = torch.from_numpy(np.stack([job.weights for job in jobs]))
+        states = [self._start(job.state) for job in jobs]
         for stacked, parts in zip(self._state, zip(*states, strict=True), strict=True):
-            torch.stack(parts, out=stacked)
+            stacked[used] = torch.stack(parts)
         results = {}
         steps = max(len(job.batches) for job in jobs)
         for start in range(0, steps, _STEPS_GATHERED_AT_ONCE):
@@ -63,19 +141,21 @@ class Stack:
             gathered = self._gather(jobs, data, start, min(start + _STEPS_GATHERED_AT_ONCE, steps))
             for step, batch in enumerate(zip(*gathered, strict=True), start + 1):
                 for place, values in zip((self._inputs, self._targets, self._shares), batch, strict=True):
-                    place.copy_(values)
+                    place[used] = values
                 self._replay()
                 if ended := [row for row, job in enumerate(jobs) if len(job.batches) == step]:
-                    for row, weights in zip(ended, self._weights[ended].cpu().numpy(), strict=True):
+                    weights = self._weights[ended].cpu().numpy()
+                    state = to_host(Moments(*(part[ended] for part in self._state)))
+                    for index, row in enumerate(ended):
                         # Copies, so that one agency's result does not keep the whole stack alive.
-                        results[row] = weights.copy(), Moments(*(part[row].clone() for part in self._state))
+                        results[row] = weights[index].copy(), Moments(*(part[index].copy() for part in state))
         return [results[row] for row in range(len(jobs))]
 
     def _gather(
         self, jobs: Sequence[Job], data: Sequence[tuple[Tensor, Tensor]], start: int, stop: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Inputs, targets and each sample's share of the loss, by step and then by agency."""
-        positions = np.zeros((stop - start, *self._shares.shape), np.int64)
+        positions = np.zeros((stop - start, len(jobs), self._shares.shape[1]), np.int64)
         shares = np.zeros(positions.shape, np.float32)
         for row, job in enumerate(jobs):
             for step, batch in enumerate(job.batches[start:stop]):
@@ -103,9 +183,13 @@ class Stack:
         )
 
 
-def stacks(network: Network, optimizer: Optimizer, shape: tuple[int, ...]) -> Callable[..., Stack]:
-    """Stacks by target type, width and batch size. Only a few are kept, as each holds its own GPU memory."""
-    return lru_cache(maxsize=4)(partial(Stack, network, optimizer, shape))
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _close(found: np.ndarray, expected: np.ndarray, share: float) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.linalg.norm(found - expected) <= share * np.linalg.norm(expected) < math.inf)
 
 
 def _captured(step: Callable[[], None]) -> Callable[[], None]:
@@ -117,7 +201,8 @@ def _captured(step: Callable[[], None]) -> Callable[[], None]:
     with torch.cuda.stream(side):
         for _ in range(3):
             step()
-        with torch.cuda.graph(graph, stream=side):
+        # Other threads, such as a Dask worker's, may go on using the GPU meanwhile.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             step()
     torch.cuda.current_stream().wait_stream(side)
     return graph.replay

@@ -8,6 +8,7 @@ from typing import Any
 
 from netsim.collector import rare_collections
 from netsim.errors import Diverged, InputError, RunError, some
+from netsim.learning import devices_used
 from netsim.protocols import Answers, Row, Setup, seconds_per_sample
 from netsim.study import audit
 from netsim.study.scenario import Costs
@@ -26,10 +27,17 @@ class Outcome:
     facts: Row = field(default_factory=dict)
     """Measurements for the audit of the formula."""
     models: dict[str, bytes] = field(default_factory=dict)
+    devices: list[str] = field(default_factory=list)
+    """Where it trained: nowhere, if it was only timed or another point had done its training."""
 
 
 def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
     """Never raises for a point's own failure: that becomes its row, and the others go on."""
+    with devices_used() as devices:
+        return replace(_outcome(point, answers, watch), devices=sorted(devices))
+
+
+def _outcome(point: Point, answers: Answers, watch: Callable[[Row], None] | None) -> Outcome:
     scenario = point.scenario
     try:
         with rare_collections():

@@ -82,6 +82,8 @@ def run_study(
                 done[outcome.run] = outcome
                 shown.advance()
         tables = assemble(list(done.values()))
+        devices = {device for outcome in done.values() for device in outcome.devices}
+        (store.manifest if store else described)["devices"] = sorted(devices)
         if store:
             store.finish(tables, keep_points=any(o.summary["status"] == "failed" for o in done.values()))
             return as_results(tables, store.manifest, folder=store.folder)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import netsim
 from netsim import learning
 from netsim.errors import InputError
 from netsim.learning import Job
@@ -77,7 +78,7 @@ def test_a_model_that_works_only_on_the_cpu_trains_there(cards, monkeypatch, toy
     assert learner.evaluate([fit(learner, data.train, epochs=5)[0]]).value > 0.9
 
 
-def test_workers_start_from_different_cards(tmp_path):
+def test_workers_start_from_different_cards():
     def first_card(meeting):
         meeting.wait(120)
         return devices.gpus_in_turn(2)
@@ -263,3 +264,20 @@ def test_large_samples_make_a_narrow_stack(toy, stacking, built, monkeypatch, pi
     learner = stacking("linear", data, batch_size=10)
     assert len(learner.train(jobs(learner, data, 5))) == 5
     assert [width for width, _ in built] == widths
+
+
+@without_gpu
+@pytest.mark.parametrize(("model", "jobs"), [("linear", 1), ("rvfl", 2)])
+def test_the_manifest_says_what_trained(small, tmp_path, model, jobs):
+    scenario = small({"name": "one-shot"}, model={"name": model}, training={}, sweep={"seed": [0, 1]})
+    netsim.run(scenario, out=tmp_path / "out", jobs=jobs, report=False)
+    assert netsim.load(tmp_path / "out").manifest["devices"] == ["cpu"]
+
+
+def test_a_timing_only_run_has_no_device_and_no_torch(small):
+    script = f"""
+import sys, netsim
+assert netsim.run({small({"name": "one-shot"})}, timing_only=True).manifest["devices"] == []
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

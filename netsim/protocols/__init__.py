@@ -24,6 +24,7 @@ from netsim.protocols.sites import Site
 from netsim.protocols.synchronized import Synchronized
 from netsim.protocols.tasks import Process
 from netsim.protocols.work import Work
+from netsim.protocols.workload import Workload, refuse_endless
 from netsim.settings import keyword
 
 __all__ = [
@@ -48,7 +49,9 @@ __all__ = [
     "Site",
     "Stage",
     "Work",
+    "Workload",
     "chain",
+    "refuse_endless",
     "sample_size",
     "seconds_per_sample",
     "takes_key",

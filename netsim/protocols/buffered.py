@@ -13,8 +13,10 @@ from netsim.protocols.settings import (
     ProtocolSettings,
     Rounds,
 )
+from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, visiting
 from netsim.settings import Count
 
 
@@ -69,3 +71,6 @@ class Buffered(Compression, LocalTraining, ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return buffered(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        return visiting(setup, stage, self.local) * (self.updates * self.buffer + len(setup.trainers))

@@ -9,8 +9,10 @@ from netsim.protocols.settings import (
     ProtocolSettings,
     Rounds,
 )
+from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sharing import collect
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, evaluated_training
 
 
 def centralized(fed: Federation, settings: "Centralized") -> Process:
@@ -36,3 +38,7 @@ class Centralized(ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return centralized(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        moved = Workload(messages=len(setup.shards), bytes=sum(shard.size for shard in setup.shards.values()))
+        return moved + evaluated_training(setup, stage, self.epochs)

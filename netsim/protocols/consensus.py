@@ -1,11 +1,13 @@
 """Sequential RVFL learning by average consensus (Fierimonte et al., section 4)."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from netsim.consensus import least_iterations
 from netsim.errors import InputError
-from netsim.protocols.agreement import Agreement
+from netsim.protocols.agreement import AGREED_WITHIN, Agreement
 from netsim.protocols.federation import Federation
 from netsim.protocols.journal import Row
 from netsim.protocols.mixing import Mixer, Mixing
@@ -16,6 +18,7 @@ from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
 from netsim.protocols.work import Work
+from netsim.protocols.workload import Workload, sending, training
 from netsim.settings import Duration, Keyword
 
 _MOST_VECTOR_BYTES = 1e9
@@ -76,6 +79,17 @@ class Consensus(Mixing):
 
     def run(self, fed: Federation) -> Process:
         return consensus(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        graph, _ = self.neighbours(setup)
+        batches = -(-max(setup.trainers.values(), default=1) // stage.training.batch_size)
+        iterations: float = batches * (self.iterations or 1)
+        if not self.iterations and not self.tolerance:
+            # Later batches start from agreement, so only the first is sure to be long.
+            iterations += least_iterations(graph, AGREED_WITHIN, self.alpha or 1, self.acceleration != "none")
+        learning = replace(training(setup, stage, Work(epochs=1)), jobs=batches * len(setup.trainers))
+        waiting = Workload(idle_s=(batches - 1) * (self.batch_interval or 0))
+        return learning + waiting + sending(stage, max(1, 2 * len(graph.edges)) * iterations)
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         super().check(setup, stage, timing_only)

@@ -15,6 +15,7 @@ from netsim.protocols.settings import (
 )
 from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, visiting
 from netsim.usercode import user_function
 
 
@@ -46,6 +47,10 @@ class Custom(Encryption, LocalTraining, ProtocolSettings):
     def run(self, fed: Federation) -> Process:
         # As a process of its own, so that SimPy names the user's line when it yields something that is no event.
         yield fed.start(self.name.load()(fed, self))
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        # Only its own code knows how many agencies a round asks, so this counts the fewest.
+        return visiting(setup, stage, self.local) * self.rounds
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         self.check_encryption(setup, timing_only)

@@ -8,8 +8,10 @@ from netsim.protocols.settings import (
     LocalTraining,
     Rounds,
 )
+from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, sending, training
 
 
 def gossip(fed: Federation, settings: "Gossip") -> Process:
@@ -35,3 +37,8 @@ class Gossip(Mixing, LocalTraining):
 
     def run(self, fed: Federation) -> Process:
         return gossip(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        graph, _ = self.neighbours(setup)
+        mixing = sending(stage, max(1, 2 * len(graph.edges)) * self.iterations)
+        return (training(setup, stage, self.local) + mixing) * self.rounds

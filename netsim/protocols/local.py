@@ -8,8 +8,10 @@ from netsim.protocols.settings import (
     ProtocolSettings,
     Rounds,
 )
+from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, evaluated_training
 
 
 def local(fed: Federation, settings: "Local") -> Process:
@@ -38,6 +40,9 @@ class Local(ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return local(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        return evaluated_training(setup, stage, self.epochs)
 
     @property
     def leaves_one_model(self) -> bool:

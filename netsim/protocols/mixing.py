@@ -58,9 +58,8 @@ class Mixing(ProtocolSettings):
         )
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
-        graph, _ = self.neighbours(setup)
         if self.alpha is not None:
-            edge_weights(graph, "laplacian", alpha=self.alpha)
+            edge_weights(self.neighbours(setup)[0], "laplacian", alpha=self.alpha)
         if self.acceleration != "none" and setup.layout.outages:
             raise InputError(
                 'protocol.acceleration = "chebyshev" is tuned to one fixed graph, and can diverge under outages'

@@ -13,6 +13,7 @@ from netsim.protocols.settings import (
 from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sharing import check_exchange, exchange
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, evaluated_training, sending
 from netsim.settings import Count
 
 
@@ -43,6 +44,10 @@ class Movement(Exchange, ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return movement(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        tour = evaluated_training(setup, stage, self.local_epochs) + sending(stage, 2 * len(setup.trainers))
+        return tour * self.passes
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)

@@ -14,6 +14,7 @@ from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
 from netsim.protocols.work import Work
+from netsim.protocols.workload import Workload, sending, training
 from netsim.settings import Keyword
 
 
@@ -50,6 +51,9 @@ class OneShot(Encryption, ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return one_shot(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        return training(setup, stage, Work(epochs=self.local_epochs)) + sending(stage, len(setup.trainers))
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         self.check_encryption(setup, timing_only)

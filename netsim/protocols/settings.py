@@ -8,6 +8,7 @@ from netsim import codecs
 from netsim.errors import InputError
 from netsim.protocols.tasks import Process
 from netsim.protocols.work import Work
+from netsim.protocols.workload import Workload
 from netsim.settings import Count, Keyword, Settings, Throughput
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ class ProtocolSettings(Settings):
     """Whether agencies get the model from the coordinator, or else start with their own."""
 
     def run(self, fed: "Federation") -> Process:
+        raise TypeError(f"{type(self).__name__} is not a protocol")
+
+    def estimate_work(self, setup: "Setup", stage: "Stage") -> Workload:
+        """What it will ask of the simulator, in time that does not grow with the answer."""
         raise TypeError(f"{type(self).__name__} is not a protocol")
 
     def check(self, setup: "Setup", stage: "Stage", timing_only: bool) -> None:

@@ -19,6 +19,7 @@ from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sharing import check_exchange, exchange
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
+from netsim.protocols.workload import Workload, visiting
 from netsim.settings import Count, Duration
 from netsim.units import show
 
@@ -74,6 +75,11 @@ class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
 
     def run(self, fed: Federation) -> Process:
         return synchronized(fed, self)
+
+    def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
+        return (
+            visiting(setup, stage, self.local) * self.rounds * sample_size(self.fraction, len(setup.trainers))
+        )
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)

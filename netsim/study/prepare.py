@@ -1,14 +1,14 @@
 """From a validated scenario to the `Setup` of its run, with the checks that span several tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from netsim import data, learning, network
 from netsim.errors import InputError, some, suggest
-from netsim.protocols import Consensus, Setup, Stage, seconds_per_sample
+from netsim.protocols import Consensus, Setup, Stage, Workload, refuse_endless, seconds_per_sample
 from netsim.seeds import stream
 from netsim.settings import spread
-from netsim.study.scenario import Scenario
+from netsim.study.scenario import Scenario, Traffic
 from netsim.units import Speed
 
 
@@ -61,10 +61,14 @@ def lacks_values(scenario: Scenario) -> bool:
     return scenario.data.declared or any(model and model.declared for model in models)
 
 
-def check(setup: Setup, timing_only: bool) -> None:
+def check(setup: Setup, timing_only: bool, traffic: Sequence[Traffic] = ()) -> None:
     """Refuse now what would otherwise fail, or mislead, once the run is under way."""
     for stage in setup.stages:
         stage.protocol.check(setup, stage, timing_only)
+    last_start = max((flow.start for flow in traffic), default=0)
+    refuse_endless(
+        setup, timing_only, Workload(len(traffic), sum(flow.size for flow in traffic), idle_s=last_start)
+    )
     target = setup.evaluation.target
     if timing_only and setup.evaluation.stop:
         raise InputError(

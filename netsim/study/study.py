@@ -96,7 +96,7 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
         for point in sorted(study.points, key=lambda point: (point.scenario.seed, point.group)):
             choice = choices[point.run]
             setup = prepare(point.scenario)
-            check(setup, point.timing_only)
+            check(setup, point.timing_only, point.scenario.traffic)
             if point.scenario.seed == study.points[0].scenario.seed:
                 notes |= dict.fromkeys(_notes(setup))
             if setup.dataset:

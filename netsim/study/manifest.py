@@ -16,7 +16,7 @@ from netsim.study.source import Table
 from netsim.study.study import TIMING_MODEL, Study
 from netsim.study.sweep import resolved
 
-FORMAT = 1
+FORMAT = 2
 _NAMES_A_FILE = re.compile(r"(path|file|trace)(\.|$)")
 _LIBRARIES = ("netsim-fl", "simpy", "numpy", "scipy", "networkx", "pandas", "torch", "torchvision", "cvxpy")
 

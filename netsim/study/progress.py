@@ -1,5 +1,6 @@
 """Points done and time left: a live bar on a terminal, and an occasional line in a log."""
 
+import sys
 import time
 from typing import Any, Self
 
@@ -41,6 +42,13 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar and not self._bar.disable:
             self._bar.stop()
+
+    def say(self, sentence: str) -> None:
+        """Why the study takes longer than expected. It is said even where progress is not shown."""
+        if self._bar:
+            self._bar.console.print(sentence, soft_wrap=True)
+        else:
+            print(sentence, file=sys.stderr)
 
     def advance(self) -> None:
         self._done += 1

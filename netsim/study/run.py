@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netsim.collector import rare_collections
-from netsim.errors import InputError
+from netsim.errors import InputError, some
 from netsim.study import manifest, schedule
 from netsim.study.assemble import assemble
 from netsim.study.outcome import Outcome
@@ -65,7 +65,8 @@ def run_study(
         store = folder and stack.enter_context(
             claim(folder, described | {"study": study.identity()}, or_next=or_next)
         )
-        if store and store.complete:
+        damaged = store.damaged() if store else []
+        if store and store.finished and not damaged:
             return load(store.folder)
         if store:
             store.begin(manifest.runnable_anywhere(study))
@@ -76,6 +77,8 @@ def run_study(
             Progress(study, len(done), progress) as shown,
             closing(_outcomes(missing, jobs, cluster, shown)) as outcomes,
         ):
+            if damaged:
+                shown.say(f"Running again to repair {some(damaged)}.")
             for outcome in outcomes:
                 if store:
                     store.save(outcome)
@@ -95,6 +98,6 @@ def _outcomes(
     points: list[Point], jobs: int, cluster: str | None, shown: Progress
 ) -> Generator[Outcome, None, None]:
     if cluster or (jobs > 1 and len(points) > 1):
-        yield from schedule.run_on_workers(points, jobs, cluster)
+        yield from schedule.run_on_workers(points, jobs, cluster, shown.say)
     else:
         yield from schedule.run_here(points, shown.watch)

@@ -20,6 +20,8 @@ from netsim.study.study import Point
 
 _TURN_SECONDS = 2.0
 _POINTS_IN_A_TURN = 50
+# On Windows, Ctrl-C cannot interrupt a wait, and is noticed only when it ends.
+_LONGEST_WAIT_S = 0.5
 
 
 class _Turn(NamedTuple):
@@ -38,7 +40,9 @@ class _Group(NamedTuple):
     """Its last turn was lost with a worker, so its first point now runs with nothing beside it."""
 
 
-Submit = Callable[[list[Point], Answers, str | None], futures.Future[_Turn]]
+class _Workers(NamedTuple):
+    submit: Callable[[list[Point], Answers, str | None], futures.Future[_Turn]]
+    exist: Callable[[], bool] = lambda: True
 
 
 def run_here(points: list[Point], watch: Callable[[Point, Row], None]) -> Iterator[Outcome]:
@@ -48,18 +52,26 @@ def run_here(points: list[Point], watch: Callable[[Point, Row], None]) -> Iterat
             yield run_point(point, answers, lambda row, point=point: watch(point, row))  # type: ignore[misc]
 
 
-def run_on_workers(points: list[Point], jobs: int, cluster: str | None) -> Iterator[Outcome]:
+def run_on_workers(
+    points: list[Point], jobs: int, cluster: str | None, say: Callable[[str], None]
+) -> Iterator[Outcome]:
     waiting = deque(_Group(group, {}) for group in _groups([replace(point, setup=None) for point in points]))
     running: dict[futures.Future[_Turn], _Group] = {}
-    with _dask(cluster) if cluster else _processes(jobs) as submit:
+    had_workers = True
+    with _dask(cluster) if cluster else _processes(jobs) as workers:
         while waiting or running:
             while waiting and (cluster or len(running) < jobs):
                 if running and (waiting[0].suspect or next(iter(running.values())).suspect):
                     break
                 group = waiting.popleft()
                 turn = group.points[: 1 if group.suspect else _POINTS_IN_A_TURN]
-                running[submit(turn, group.answers, group.worker)] = group
-            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                running[workers.submit(turn, group.answers, group.worker)] = group
+            done = futures.wait(running, _LONGEST_WAIT_S, futures.FIRST_COMPLETED).done
+            has_workers = bool(done) or workers.exist()
+            if had_workers and not has_workers:
+                say(f"Waiting for workers: the Dask scheduler at {cluster} has none. Ctrl-C stops the wait.")
+            had_workers = has_workers
+            for future in done:
                 if future.cancelled():
                     raise RunError(f"the cluster at {cluster} went away; run the same command to go on")
                 outcomes, rest = _after_turn(running.pop(future), future)
@@ -113,7 +125,7 @@ def _take_turn(points: list[Point], answers: Answers, threads: int | None) -> _T
 
 
 @contextmanager
-def _processes(jobs: int) -> Iterator[Submit]:
+def _processes(jobs: int) -> Iterator[_Workers]:
     import loky
 
     threads = max(1, loky.cpu_count() // jobs)
@@ -124,7 +136,7 @@ def _processes(jobs: int) -> Iterator[Submit]:
         return loky.get_reusable_executor(jobs, env=limits, initializer=_end_with, initargs=(os.getpid(),))
 
     try:
-        yield lambda points, answers, _: pool().submit(_take_turn, points, answers, threads)
+        yield _Workers(lambda points, answers, _: pool().submit(_take_turn, points, answers, threads))
     finally:
         pool().shutdown(kill_workers=True)
 
@@ -147,7 +159,7 @@ def _end_with(parent: int) -> None:
 
 
 @contextmanager
-def _dask(address: str) -> Iterator[Submit]:
+def _dask(address: str) -> Iterator[_Workers]:
     try:
         from distributed import Client
     except ImportError:
@@ -165,7 +177,7 @@ def _dask(address: str) -> Iterator[Submit]:
         return client.get_executor(pure=False, **place).submit(_Bound(points, answers))
 
     with client:
-        yield submit
+        yield _Workers(submit, exist=lambda: bool(client.scheduler_info().get("workers")))
 
 
 class _Bound:

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,8 +13,9 @@ import filelock
 import pyarrow as pa
 from pydantic_core import from_json, to_json
 
-from netsim.errors import InputError
-from netsim.study import spreadsheet
+from netsim.checksums import file_checksum
+from netsim.errors import InputError, some
+from netsim.study import integrity, spreadsheet
 from netsim.study.assemble import TABLES, assemble
 from netsim.study.manifest import FORMAT
 from netsim.study.outcome import Outcome
@@ -28,41 +29,69 @@ class Store:
         self.folder, self.manifest = folder, manifest
 
     @property
-    def complete(self) -> bool:
-        """Whether the tables are written and no failed point is waiting for another try."""
-        written = "tables" in self.manifest and all(
-            (self.folder / f"{name}.csv").is_file() for name in TABLES
-        )
-        return written and not (self.folder / _POINTS).exists()
+    def finished(self) -> bool:
+        """Whether the tables were written and no failed point is waiting for another try."""
+        return "tables" in self.manifest and not (self.folder / _POINTS).exists()
+
+    def damaged(self) -> list[str]:
+        """The tables and models that are missing, or differ from what was written."""
+        return integrity.changed_files(self.folder, self.manifest.get("files", {}))
 
     def saved(self) -> list[Outcome]:
-        outcomes = []
+        """The points that have finished, and whose models are whole."""
+        outcomes, whole_models = [], {None}
         for path in (self.folder / _POINTS).glob("*.json"):
             try:
-                outcomes.append(Outcome(**from_json(path.read_bytes(), allow_inf_nan=True)))
-            except ValueError:
+                point = from_json(path.read_bytes(), allow_inf_nan=True)
+                files, outcome = point.pop("files", None), Outcome(**point)
+            except (ValueError, TypeError):
                 # A power cut can leave a renamed file empty. That point counts as missing.
                 continue
-        return outcomes
+            outcomes.append(outcome)
+            model = outcome.summary.get("model_file")
+            if files is None:  # format 1
+                whole = model and integrity.is_whole_model(self.folder / model)
+            else:
+                # Points that share a model rely on the one that wrote it.
+                whole = files and not integrity.changed_files(self.folder, files)
+            if whole:
+                whole_models.add(model)
+        return [outcome for outcome in outcomes if outcome.summary.get("model_file") in whole_models]
 
     def save(self, outcome: Outcome) -> None:
         for name, content in outcome.models.items():
             with _atomic(self.folder / name) as file:
                 file.write(content)
-        outcome.models = {}
+        files, outcome.models = self._checksums(outcome.models), {}
         with _atomic(self.folder / _POINTS / f"{outcome.run}.json") as file:
-            file.write(to_json(vars(outcome), inf_nan_mode="constants", fallback=_plain))
+            file.write(to_json(vars(outcome) | {"files": files}, inf_nan_mode="constants", fallback=_plain))
 
     def finish(self, tables: dict[str, pa.Table], keep_points: bool) -> None:
+        for path in (self.folder / name for name in self.damaged() if name.endswith(".csv")):
+            if path.is_file():
+                # The change may be someone's own work.
+                path.replace(path.with_suffix(".csv.changed"))
         for name, table in tables.items():
             with _atomic(self.folder / f"{name}.csv", durable=True) as file:
                 spreadsheet.write(table, file)
         self.manifest["tables"] = {
             name: {f.name: str(f.type) for f in table.schema} for name, table in tables.items()
         }
+        self.manifest["files"] = self._checksums(
+            [*(f"{name}.csv" for name in tables), *self._model_files(tables["summary"])]
+        )
         self._write_manifest()
         if not keep_points:
             shutil.rmtree(self.folder / _POINTS, ignore_errors=True)
+
+    def _model_files(self, summary: pa.Table) -> list[str]:
+        """The files of the runs' models. Those of one model differ only in their suffix."""
+        named = summary["model_file"].drop_null().to_pylist() if "model_file" in summary.column_names else []
+        stems = {Path(name).stem for name in named}
+        return sorted(f"models/{path.name}" for path in self.folder.glob("models/*") if path.stem in stems)
+
+    def _checksums(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: file_checksum(self.folder / name) for name in names}
 
     def begin(self, scenario: str) -> None:
         self._write_manifest()
@@ -121,10 +150,16 @@ def _occupant(folder: Path, study: str) -> str | None:
             else None
         )
     try:
-        same = _read_manifest(folder).get("study") == study
+        stored = _read_manifest(folder)
     except InputError:
         return "holds other files"
-    return None if same else "holds another study: the scenario, its files or its options differ"
+    if stored["format"] != FORMAT:
+        return "holds the results of an earlier netsim"
+    return (
+        None
+        if stored["study"] == study
+        else "holds another study: the scenario, its files or its options differ"
+    )
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
@@ -135,13 +170,25 @@ def load(folder: str | os.PathLike[str]) -> Results:
         outcomes = Store(folder, manifest).saved()
         note = f"Incomplete: {len(outcomes)} of {manifest['runs']} runs have finished."
         return as_results(assemble(outcomes), manifest | {"notes": [note, *manifest["notes"]]}, folder=folder)
+    _refuse_damaged(folder, Store(folder, manifest).damaged())
     tables = {}
     for name in TABLES:
         try:
             tables[name] = spreadsheet.read(folder / f"{name}.csv", manifest["tables"][name])
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{folder / name}.csv is missing or was changed: {error}") from None
-    return as_results(tables, manifest, folder=folder)
+    results = as_results(tables, manifest, folder=folder)
+    if "files" not in manifest:
+        _refuse_damaged(folder, list(dict.fromkeys(integrity.cut_short(results, folder))))
+    return results
+
+
+def _refuse_damaged(folder: Path, names: list[str]) -> None:
+    if names:
+        raise InputError(
+            f"{some(folder / name for name in names)} {'is' if len(names) == 1 else 'are'} missing, damaged "
+            "or changed; run the scenario again to get whole results"
+        )
 
 
 def as_results(tables: dict[str, pa.Table], manifest: dict[str, Any], **rest: Any) -> Results:

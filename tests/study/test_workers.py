@@ -11,6 +11,7 @@ import pytest
 import tomli_w
 
 import netsim
+from netsim.study.progress import Progress
 
 NETSIM = [sys.executable, "-m", "netsim"]
 
@@ -93,3 +94,15 @@ def test_a_cluster_survives_the_loss_of_a_worker(sweep, tmp_path, same_tables):
             process.kill()
             process.wait()
     same_tables(results, netsim.run(sweep))
+
+
+def test_a_cluster_with_no_workers_says_what_it_waits_for(declared, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    said = []
+    with distributed.LocalCluster(n_workers=0, **local) as cluster:
+        monkeypatch.setattr(Progress, "say", lambda _, sentence: (said.append(sentence), cluster.scale(1)))
+        results = netsim.run(declared({"name": "one-shot"}), cluster=cluster.scheduler_address)
+    assert results.summary.time_s[0] == pytest.approx(3)
+    assert len(said) == 1
+    assert "Waiting for workers" in said[0]

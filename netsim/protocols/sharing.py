@@ -55,7 +55,7 @@ def exchange(fed: Federation, per_class: int) -> Process:
         agency: fed.start(_give(fed, agency, curated(fed, gift)))
         for agency, gift in zip(fed.members, gifts, strict=True)
     }
-    yield all_that_are_up(fed, downloads)
+    yield all_that_are_up(fed, {site: gift for site, gift in downloads.items() if uploads[site].triggered})
     fed.agencies = [agency for agency in fed.members if agency.samples]
     fed.journal.data_moved_s = fed.now
 

@@ -105,6 +105,8 @@ def test_an_exchange_goes_on_without_a_dead_site_and_its_samples(small, death):
     results = netsim.run(small(protocol, outage=[out("a1", death)]), timing_only=True)
     assert (results.summary.status[0], results.summary.absent[0]) == ("done", "a1")
     assert set(results.releases.origin) == {"a2", "a3", "a4"}
+    # One deadline for the dead site, and a moment for the others' downloads.
+    assert 5 < results.transfers.query("kind == 'model'").start_s.min() < 7
 
 
 def test_an_exchange_waits_out_an_outage_shorter_than_the_deadline(small):

@@ -31,7 +31,7 @@ RVFL = {"model": {"name": "rvfl", "hidden": 20}, "training": {"batch_size": 50}}
             True,
         ),
         ({"name": "consensus", "overlay": "path", "stopping": "distributed"}, RVFL, True),
-        ({"name": "synchronized", "rounds": 5, "deadline": "0.9 s"}, {}, False),
+        ({"name": "synchronized", "rounds": 5, "deadline": "0.9 s", "quorum": 1}, {}, False),
         ({"name": "buffered", "updates": 8}, {}, False),
     ],
 )

@@ -40,7 +40,7 @@ def learner(
     """What trains and scores this model. With an `encoder`, `input_shape` is that of its output."""
     if model.declared:
         raise InputError("model.size declares a model that cannot be trained; give model.name in its place")
-    plan = blueprint(model, dataset, input_shape=input_shape)
+    plan = blueprint(model, dataset, input_shape=input_shape, batch_size=training.batch_size)
     if model.name == "rvfl":
         from netsim.learning.rvfl import RvflLearner
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from netsim.errors import InputError, some
 from netsim.learning.architectures import BUILT_IN, layers
 from netsim.learning.interface import Dataset
-from netsim.learning.settings import ModelSettings
+from netsim.learning.settings import BATCH_SIZE, ModelSettings
 from netsim.usercode import UserFunction
 
 
@@ -53,7 +53,11 @@ class Blueprint:
 
 
 def blueprint(
-    model: ModelSettings, dataset: Dataset | None, *, input_shape: tuple[int, ...] | None = None
+    model: ModelSettings,
+    dataset: Dataset | None,
+    *,
+    input_shape: tuple[int, ...] | None = None,
+    batch_size: int = BATCH_SIZE,
 ) -> Blueprint:
     """The model, sized to the data. `input_shape` replaces the data's where an encoder comes first."""
     if model.size is not None:
@@ -71,7 +75,8 @@ def blueprint(
         return _rvfl(model.hidden or 500, shape, dataset)
     if isinstance(name, str) and name in BUILT_IN:
         return _built_in(name, model.hidden, shape, dataset.outputs)
-    return _measured(name, name.checksum() if isinstance(name, UserFunction) else "", shape, dataset.outputs)
+    checksum = name.checksum() if isinstance(name, UserFunction) else ""
+    return _measured(name, checksum, shape, dataset.outputs, batch_size)
 
 
 def _rvfl(hidden: int, shape: tuple[int, ...], dataset: Dataset) -> Blueprint:
@@ -95,8 +100,10 @@ def _built_in(name: str, hidden: int | None, shape: tuple[int, ...], outputs: in
 
 
 @lru_cache(maxsize=32)
-def _measured(name: str | UserFunction, checksum: str, shape: tuple[int, ...], outputs: int) -> Blueprint:
+def _measured(
+    name: str | UserFunction, checksum: str, shape: tuple[int, ...], outputs: int, batch_size: int
+) -> Blueprint:
     """`checksum` is here for the cache, so that an edited file is measured again."""
     from netsim.learning.neural.measure import measure
 
-    return measure(name, shape, outputs)
+    return measure(name, shape, outputs, batch_size)

@@ -7,6 +7,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, Wit
 from netsim.settings import Count, Keyword, Settings, Size
 from netsim.usercode import UserFunction, user_function
 
+BATCH_SIZE = 128
 MOST_RVFL_UNITS = 10_000
 MOST_MLP_UNITS = 100_000
 
@@ -78,7 +79,7 @@ class TrainingSettings(Settings):
     """The step size: by default 0.002 for `adam`, 0.1 × (1 − momentum) for `sgd` and 1 for `adadelta`."""
     momentum: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.0
     """The momentum of `sgd`."""
-    batch_size: Count = 128
+    batch_size: Count = BATCH_SIZE
     """Samples in one step at one agency, capped at its shard."""
     precision: Annotated[Literal["float32", "bfloat16"], Keyword] = "float32"
     """`bfloat16` computes faster on hardware that has it; weights and messages stay float32."""

@@ -205,3 +205,20 @@ def test_a_rate_in_flops_is_applied_only_to_a_whole_count(small):
     assert run(spectral, "7 samples/s") == pytest.approx(7)
     with pytest.raises(InputError, match=r"uses `_fft_r2c`, which cannot be counted; use samples/s"):
         run(spectral, "1 MFLOP/s")
+
+
+class Factored(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = nn.Parameter(torch.ones(50, 7)), nn.Parameter(torch.ones(7, 2))
+
+    def forward(self, rows):
+        return rows @ (self.left @ self.right)
+
+
+@pytest.mark.parametrize("batch_size", [1, 10])
+def test_a_product_of_weights_is_shared_by_the_batch(small, batch_size):
+    tables = {"agencies": {"count": 4, "compute": "1 MFLOP/s"}, "training": {"batch_size": batch_size}}
+    results = netsim.run(small({"name": "one-shot"}, model={"name": Factored}, **tables), timing_only=True)
+    cost = 2 * (2 * 50 * 2) + 3 * (2 * 50 * 7 * 2) / batch_size
+    assert results.sites.samples_per_s.max() == pytest.approx(1e6 / cost)

@@ -6,7 +6,7 @@ Torch's counter takes an operation for which it has no formula as free, and some
 
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -24,12 +24,13 @@ _FREE_LIBRARIES = ("prim", "profiler")
 
 
 class FlopCounter(TorchDispatchMode):
-    """Inside `with`, adds up `total`, and lists as `uncounted` what may be missing from it."""
+    """Inside `with`, adds up the `total` of so many `products`, and lists as `uncounted` what it may lack."""
 
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()
+        self.products = 0
         self.uncounted: set[str] = set()
         self._counter = FlopCounterMode(display=False, custom_mapping=_FORMULAS)
 
@@ -48,15 +49,18 @@ class FlopCounter(TorchDispatchMode):
         super().__exit__(*failure)
 
     def __torch_dispatch__(self, operation: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not _is_counted(operation, args, self._counter.flop_registry):
+        if getattr(operation, "overloadpacket", operation) in self._counter.flop_registry:
+            self.products += 1
+            # The formulas go by shapes, which say nothing of a sparse matrix's work.
+            counted = all(each.layout == torch.strided for each in args if isinstance(each, Tensor))
+        else:
+            counted = _is_free(operation)
+        if not counted:
             self.uncounted.add(operation.name().partition(".")[0].removeprefix("aten::"))
         return operation(*args, **kwargs or {})
 
 
-def _is_counted(operation: Any, arguments: tuple, formulas: Container) -> bool:
-    if getattr(operation, "overloadpacket", operation) in formulas:
-        # The formulas go by shapes, which say nothing of a sparse matrix's work.
-        return all(each.layout == torch.strided for each in arguments if isinstance(each, Tensor))
+def _is_free(operation: Any) -> bool:
     if operation.namespace == "aten":
         return not _HEAVY.search(operation.overloadpacket.__name__)
     return operation.namespace in _FREE_LIBRARIES

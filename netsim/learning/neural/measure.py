@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,17 +20,17 @@ from netsim.usercode import UserFunction
 _SAMPLES = 2  # BatchNorm cannot train on fewer.
 
 
-def measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int) -> Blueprint:
+def measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
     def without_memory_if_possible() -> Blueprint:
         with seeded(0):
             try:
                 with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-                    return _measure(name, shape, outputs)
+                    return _measure(name, shape, outputs, batch_size)
             except InputError:
                 # Meta tensors have shapes and no values, and some models look at values. Naming the device
                 # also keeps torch from running a frozen transformer layer as one opaque kernel.
                 with torch.device("cpu"):
-                    return _measure(name, shape, outputs)
+                    return _measure(name, shape, outputs, batch_size)
 
     if isinstance(name, UserFunction):
         name.load()  # Tensors at the top of the user's file must be real ones.
@@ -56,26 +57,46 @@ def last_hidden(module: nn.Module) -> Iterator[list[Tensor]]:
             hook.remove()
 
 
-def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int) -> Blueprint:
-    module = build(name, None, shape, outputs).train()
-    with (
-        mistakes(name, "failed in training"),
-        FlopCounter() as counter,
-        last_hidden(module) as hidden,
-    ):
-        result = module(trial_samples(_SAMPLES, shape))
+class _Pass(NamedTuple):
+    forward: int
+    total: int
+    products: int
+    uncounted: set[str]
+
+
+def _training_pass(module: nn.Module, samples: int, shape: tuple[int, ...]) -> _Pass:
+    with FlopCounter() as counter:
+        result = module(trial_samples(samples, shape))
         forward = counter.total
         result.sum().backward()
-    counted = counter.total and not counter.uncounted
+    return _Pass(forward, counter.total, counter.products, counter.uncounted)
+
+
+def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
+    module = build(name, None, shape, outputs).train()
+    with mistakes(name, "failed in training"):
+        more = _training_pass(module, _SAMPLES + 1, shape)
+        with last_hidden(module) as hidden:
+            few = _training_pass(module, _SAMPLES, shape)
+    uncounted = few.uncounted | more.uncounted
+
+    def per_sample(of_few: int, of_more: int) -> float | None:
+        """A product of weights alone, such as LoRA's B·A, is made once for a whole batch."""
+        if uncounted or not few.total:
+            return None
+        # Passes that took different paths, as when layers are skipped at random, cannot be compared.
+        each = of_more - of_few if more.products == few.products else of_few / _SAMPLES
+        return each + max(0, of_few - _SAMPLES * each) / batch_size
+
     sent = [*trainable(module).values(), *buffers(module).values()]
     return Blueprint(
         name=str(name),
         size=sum(tensor.nbytes for tensor in sent),
         parameters=sum(tensor.numel() for tensor in trainable(module).values()),
         length=sum(tensor.numel() for tensor in sent),
-        flops=counter.total / _SAMPLES if counted else None,
-        forward_flops=forward / _SAMPLES if counted else None,
-        uncounted=tuple(sorted(counter.uncounted)),
+        flops=per_sample(few.total, more.total),
+        forward_flops=per_sample(few.forward, more.forward),
+        uncounted=tuple(sorted(uncounted)),
         frozen_size=sum(tensor.nbytes for tensor in frozen(module)),
         feature_size=math.prod(hidden[0].shape[1:]) if hidden and len(hidden[0]) == _SAMPLES else None,
         input_shape=shape,

@@ -120,7 +120,7 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
     stage = Stage(
         scenario.protocol,
         scenario.model,
-        learning.blueprint(scenario.model, dataset),
+        learning.blueprint(scenario.model, dataset, batch_size=scenario.training.batch_size),
         scenario.training,
         "scratch",
     )
@@ -153,8 +153,9 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
                     f"stage[{number}]: `{stage.blueprint.name}` has no hidden layer to take features from"
                 )
             shape = {"input_shape": (stage.blueprint.feature_size,)}
-        blueprint = learning.blueprint(model, dataset, **shape)
-        stage = Stage(later.protocol, model, blueprint, later.training or stage.training, start)
+        training = later.training or stage.training
+        blueprint = learning.blueprint(model, dataset, batch_size=training.batch_size, **shape)
+        stage = Stage(later.protocol, model, blueprint, training, start)
         yield stage
 
 

@@ -29,7 +29,7 @@ class Compressor(ABC):
 
 @dataclass(frozen=True)
 class Float16(Compressor):
-    """Half precision. Values beyond ±65,504 arrive as that, not as infinity."""
+    """Half precision. It holds values up to ±65,504."""
 
     def size(self, count: int) -> int:
         return 2 * count
@@ -95,5 +95,10 @@ def compressor(name: str, keep: float | None = None) -> Compressor:
 
 
 def _narrow(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
-    largest = np.finfo(dtype).max
-    return np.clip(values, -largest, largest).astype(dtype, copy=False)
+    largest, limit = float(np.abs(values).max(initial=0)), float(np.finfo(dtype).max)
+    if largest > limit:
+        raise Diverged(
+            f"the model changed by {largest:g}, and compression sends it as {np.dtype(dtype)}, which ends at "
+            f"{limit:g}; try a lower learning rate, or another compression"
+        )
+    return values.astype(dtype, copy=False)

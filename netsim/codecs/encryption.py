@@ -50,7 +50,7 @@ class SecretKey(ABC):
         if not largest <= MAX_MAGNITUDE:
             raise Diverged(
                 f"the model holds a number of size {largest:g}, and encryption takes finite numbers up to "
-                f"{MAX_MAGNITUDE:,.0f}; try a lower learning rate, or smaller units for the target"
+                f"{MAX_MAGNITUDE:,.0f}; try a lower learning rate"
             )
         starts = range(0, len(flat), self.slots)
         return Ciphertext(tuple(self._encrypt(flat[at : at + self.slots]) for at in starts), len(flat))

@@ -8,7 +8,7 @@ import numpy as np
 
 from netsim.data.settings import as_name
 from netsim.errors import InputError, suggest
-from netsim.tables import find_column
+from netsim.tables import find_column, fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,9 @@ class Column:
         """For each row, the entry of its category."""
         return np.array([*by_category, np.nan])[np.nan_to_num(self.values, nan=-1).astype(np.intp)]
 
+    def distinct(self) -> np.ndarray:
+        return np.unique(self.values[~np.isnan(self.values)])
+
     def take(self, rows: np.ndarray) -> "Column":
         return Column(self.name, self.values[rows], self.categories)
 
@@ -64,6 +67,11 @@ def natural(name: str) -> tuple[float, str]:
     """A sort key that puts 9 before 10, and both before words."""
     value = number(name)
     return (math.inf if math.isnan(value) else value, name)
+
+
+def spelling(name: str) -> str:
+    """The same for `leeds` and `Leeds.`, while codes such as `a` and `A` stay apart."""
+    return fold(name).rstrip(".") if len(name) > 2 else name
 
 
 def pick(typed: str, known: Iterable[str], key: str, noun: str) -> str:

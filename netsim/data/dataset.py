@@ -1,5 +1,6 @@
 """A data set split for one seed, ready to be partitioned."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -7,10 +8,29 @@ import numpy as np
 
 from netsim import units
 from netsim.checksums import digest
-from netsim.data.inputs import ArrayScaler, Range, TableScaler
+from netsim.data.inputs import ArrayInputs
+from netsim.data.preparation import Preparation
 from netsim.data.shards import Counted, Rows, Shard, undeclared
 from netsim.data.source import Source
 from netsim.errors import some
+
+Reading = tuple[bool | None, tuple[str, ...]]
+"""Whether tables have a header, and the names given to their columns."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What is known of a data set without its rows."""
+
+    input_shape: tuple[int, ...]
+    features: dict[str, list[str] | None]
+    """A table's columns, with the categories of those that have them."""
+    site: dict[str, list[str] | None]
+    """Likewise the column of sites, if there is one."""
+    target: str
+    classes: list[str]
+    header: bool | None
+    names: tuple[str, ...]
 
 
 class Dataset:
@@ -39,30 +59,42 @@ class Dataset:
     def input_shape(self) -> tuple[int, ...]:
         raise undeclared("a named model")
 
-    @property
-    def input_range(self) -> Range:
-        """The least and greatest prepared training features. The two are never equal."""
-        raise undeclared("training")
-
-    @property
-    def target_scale(self) -> tuple[float, float]:
-        """The mean and deviation of the training targets."""
-        raise undeclared("training")
-
     def describe(self) -> list[str]:
         return [f"declared data: {self.count:,} samples of {units.show(self.sample_size, 'B')}"]
+
+
+class Described(Dataset):
+    """Enough of a data set to build its models again."""
+
+    declared = False
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(0, 0)
+        self._schema, self.classes = schema, schema.classes
+        self.task = "classification" if schema.classes else "regression"
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._schema.input_shape
 
 
 class RealDataset(Dataset):
     declared = False
 
     def __init__(
-        self, source: Source, train: np.ndarray, test: np.ndarray, sample_size: float | None, by_site: bool
+        self,
+        source: Source,
+        train: np.ndarray,
+        test: np.ndarray,
+        sample_size: float | None,
+        by_site: bool,
+        reading: Reading,
     ) -> None:
         super().__init__(len(train), sample_size or source.sample_size)
         self.source = source
         self.train = train
         self._test = test
+        self._reading = reading
         self.key = digest(source.key, train, test)
         self.classes = source.classes
         self.checksums = source.checksums
@@ -70,25 +102,39 @@ class RealDataset(Dataset):
         self.sites = list(source.site.categories or ()) if by_site and source.site else None
 
     @cached_property
-    def scaler(self) -> TableScaler | ArrayScaler:
-        return self.source.inputs.fit(self.train)
-
-    @cached_property
-    def test(self) -> Shard:
+    def test(self) -> Rows:
         return Rows.held_by("test", self, self._test)
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self.scaler.shape
-
-    @property
-    def input_range(self) -> Range:
-        return self.scaler.range
+    @cached_property
+    def categories(self) -> list[np.ndarray | None]:
+        """For each categorical column, those that get an input. They are the same for every competitor."""
+        return [
+            None if column.categories is None else column.take(self.train).distinct()
+            for column in self.source.columns
+        ]
 
     @cached_property
-    def target_scale(self) -> tuple[float, float]:
-        targets = self.source.target.values[self.train]
-        return float(targets.mean()), float(targets.std()) or 1.0
+    def input_shape(self) -> tuple[int, ...]:
+        if isinstance(self.source.inputs, ArrayInputs):
+            return self.source.inputs.shape
+        return (sum(1 if codes is None else len(codes) for codes in self.categories),)
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        """Fitted on all training rows, for use outside a run."""
+        return Preparation([Rows.held_by("train", self, self.train)])
+
+    @cached_property
+    def schema(self) -> Schema:
+        source = self.source
+        features, site = (
+            {
+                column.name: None if column.categories is None else list(column.categories)
+                for column in columns
+            }
+            for columns in (source.columns, [source.site] if source.site else [])
+        )
+        return Schema(self.input_shape, features, site, source.target.name, self.classes, *self._reading)
 
     def describe(self) -> list[str]:
         return list(self._description)

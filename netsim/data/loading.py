@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from netsim.data import readers
-from netsim.data.dataset import Dataset, RealDataset
+from netsim.data.dataset import Dataset, Reading, RealDataset
 from netsim.data.settings import DataSettings
 from netsim.data.source import Source, settle_task
 from netsim.data.split import hold_out, subset
@@ -38,6 +38,7 @@ def load(settings: DataSettings, seed: int) -> Dataset:
         settings.samples,
         settings.sample_size,
         by_site=settings.partition in (None, "by-column"),
+        reading=(settings.headed, tuple(settings.columns)),
         seed=seed if source.is_test is None or settings.samples else 0,
     )
 
@@ -60,7 +61,13 @@ def _read(request: _Request) -> Source:
 
 @lru_cache(maxsize=16)
 def _split(
-    source: Source, fraction: float, samples: int | None, sample_size: float | None, by_site: bool, seed: int
+    source: Source,
+    fraction: float,
+    samples: int | None,
+    sample_size: float | None,
+    by_site: bool,
+    reading: Reading,
+    seed: int,
 ) -> RealDataset:
     is_test = hold_out(source, fraction, seed) if source.is_test is None else source.is_test
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
@@ -70,4 +77,4 @@ def _split(
         )
     if samples:
         train = subset(source, train, samples, seed)
-    return RealDataset(source, train, test, sample_size, by_site)
+    return RealDataset(source, train, test, sample_size, by_site, reading)

@@ -1,14 +1,15 @@
 """Applying data policies to shards."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from netsim.data.columns import Column, pick
-from netsim.data.conditions import FALSE, TRUE, truth
+from netsim.data.conditions import FALSE, TRUE, Columns, truth
 from netsim.data.rules import Curation, Quality, ReleasePolicy, Transform
-from netsim.data.shards import Counted, Rows, Shard, undeclared
+from netsim.data.shards import Counted, Rows, Shard, real
 from netsim.errors import InputError
 from netsim.seeds import stream
 from netsim.tables import find_column
@@ -18,7 +19,7 @@ def degrade(shard: Shard, quality: Quality | None, seed: int) -> Shard:
     """The shard as an agency with poorer data holds it."""
     if quality is None or not (quality.label_noise or quality.label_names):
         return shard
-    rows = _real(shard, f"the `quality` of {shard.owner}")
+    rows = real(shard, f"the `quality` of {shard.owner}")
     if quality.label_noise:
         random = stream(seed, "label noise", rows.owner)
         wrong = random.permutation(rows.count)[: round(quality.label_noise * rows.count)]
@@ -43,19 +44,20 @@ def release(shard: Shard, policy: ReleasePolicy | None, seed: int) -> Shard:
     selects = policy.withhold_classes or policy.withhold_rows or policy.withhold_columns
     if isinstance(shard, Counted) and not selects:
         return replace(shard, counts=((shard.owner, most),))
-    rows = _real(shard, "withholding classes, rows or columns")
+    rows = real(shard, "withholding classes, rows or columns")
     allowed = np.ones(rows.count, bool)
     for typed in policy.withhold_classes:
         name = _class(rows, typed, f"release.withhold_classes of {rows.owner}")
         allowed &= rows.targets != rows.names.index(rows.aliases.get(name, name))
     if policy.withhold_rows:
         key = f"release.withhold_rows of {rows.owner}"
-        allowed &= _truth(rows, policy.withhold_rows, key, at_home=True) == FALSE
+        allowed &= _truth(policy.withhold_rows, _columns(rows, at_home=True), key) == FALSE
     positions = np.flatnonzero(allowed)
     if len(positions) > most:
         positions = np.sort(stream(seed, "release", rows.owner).permutation(positions)[:most])
     key = f"release.withhold_columns of {rows.owner}"
-    columns = {_feature(rows, name, key) for name in policy.withhold_columns}
+    names = _feature_names(rows)
+    columns = {names.index(_feature(name, names, key)) for name in policy.withhold_columns}
     sources = tuple(
         origin._replace(withheld=tuple(sorted({*origin.withheld, *columns}))) for origin in rows.sources
     )
@@ -66,7 +68,7 @@ def curate(shard: Shard, curation: Curation | None) -> Shard:
     """What the coordinator accepts of the samples that reached it."""
     if curation is None or not any(value for _, value in curation):
         return shard
-    rows = _real(shard, "coordinator.curation")
+    rows = real(shard, "coordinator.curation")
     key = "coordinator.curation.relabel"
     # A label that no agency uses is not an error: the curator cannot know what will arrive.
     renames = {old: _class(rows, new, key) for old, new in curation.relabel.items()}
@@ -75,8 +77,7 @@ def curate(shard: Shard, curation: Curation | None) -> Shard:
         rows = rows.relabelled(
             [renames[old] if old else name for old, name in zip(found, rows.names, strict=True)]
         )
-    for step in curation.transform:
-        rows = _transformed(rows, step)
+    rows = transform(rows, curation.transform)
     accepted = np.ones(rows.count, bool)
     if "unknown-label" in curation.reject:
         accepted &= _known(rows)
@@ -86,12 +87,45 @@ def curate(shard: Shard, curation: Curation | None) -> Shard:
     for name in curation.drop_classes:
         accepted &= rows.targets != rows.names.index(_class(rows, name, "coordinator.curation.drop_classes"))
     if curation.drop_rows:
-        accepted &= _truth(rows, curation.drop_rows, "coordinator.curation.drop_rows", at_home=False) != TRUE
+        accepted &= _truth(curation.drop_rows, _columns(rows), "coordinator.curation.drop_rows") != TRUE
     positions = np.flatnonzero(accepted)
     if "duplicate" in curation.reject:
         _, firsts = np.unique(rows.dataset.source.originals[rows.ids[positions]], return_index=True)
         positions = positions[np.sort(firsts)]
     return rows.take(positions)
+
+
+def transform(rows: Rows, steps: Sequence[Transform], hide_target: bool = False) -> Rows:
+    """With the curator's corrections. A hidden target is missing to their conditions, so it cannot leak."""
+    if not steps:
+        return rows
+    names = _feature_names(rows)
+    changed = corrected(steps, names, _columns(rows, hide_target=hide_target))
+    edited = {names.index(name): column.values for name, column in changed.items()}
+    return replace(rows, edited={**rows.edited, **edited})
+
+
+def corrected(steps: Sequence[Transform], features: list[str], columns: Columns) -> dict[str, Column]:
+    """The feature columns that these steps change, by name."""
+    key = "coordinator.curation.transform"
+    changed: dict[str, Column] = {}
+
+    def current(typed: str) -> Column:
+        column = columns(typed)
+        return changed.get(column.name, column)
+
+    for step in steps:
+        column = current(_feature(step.column, features, key))
+        if column.categories is not None:
+            raise InputError(
+                f"{key}: `{column.name}` holds categories; only a numeric column can be transformed"
+            )
+        low, high = -np.inf if step.low is None else step.low, np.inf if step.high is None else step.high
+        values = np.clip(column.values * step.scale + step.offset, low, high)
+        if step.where:
+            values = np.where(_truth(step.where, current, key) == TRUE, values, column.values)
+        changed[column.name] = replace(column, values=values)
+    return changed
 
 
 def usable(shard: Shard) -> Shard:
@@ -100,12 +134,6 @@ def usable(shard: Shard) -> Shard:
         return shard
     known = _known(shard)
     return shard if known.all() else shard.take(np.flatnonzero(known))
-
-
-def _real(shard: Shard, what: str) -> Rows:
-    if not isinstance(shard, Rows):
-        raise undeclared(what)
-    return shard
 
 
 def _known(rows: Rows) -> np.ndarray:
@@ -118,15 +146,18 @@ def _class(rows: Rows, typed: str, key: str) -> str:
     return pick(typed, rows.names, key, "class")
 
 
-def _feature(rows: Rows, typed: str, key: str) -> int:
-    names = [column.name for column in rows.dataset.source.columns]
+def _feature_names(rows: Rows) -> list[str]:
+    return [column.name for column in rows.dataset.source.columns]
+
+
+def _feature(typed: str, names: list[str], key: str) -> str:
     if not names:
         raise InputError(f"{key} needs a table, and these samples have no columns; remove it")
-    return names.index(pick(typed, names, key, "feature column"))
+    return pick(typed, names, key, "feature column")
 
 
-def _truth(rows: Rows, condition: str, key: str, at_home: bool) -> np.ndarray:
-    """The condition on each sample. Unused columns never travel, so only their agency sees them."""
+def _columns(rows: Rows, at_home: bool = False, hide_target: bool = False) -> Columns:
+    """What a condition can see. Unused columns never travel, so only their agency sees them."""
     source = rows.dataset.source
     features = {column.name: index for index, column in enumerate(source.columns)}
     others = [*([source.site] if source.site else []), *(source.unused if at_home else ())]
@@ -139,28 +170,24 @@ def _truth(rows: Rows, condition: str, key: str, at_home: bool) -> np.ndarray:
             return rows.column(features[name])
         if name in by_name:
             return by_name[name].take(rows.ids)
+        if hide_target:
+            return Column(name, np.full(rows.count, np.nan), rows.names or None)
         if not rows.names:
-            # Through their shortest spelling, so that a float32 target still equals the number typed.
-            return Column(name, rows.targets.astype(str).astype(float))
+            # Targets that came as float32 go through their shortest spelling, to equal the number typed.
+            narrow = (source.labels.astype(np.float32) == source.labels).all()
+            return Column(
+                name, rows.targets.astype(np.float32).astype(str).astype(float) if narrow else rows.targets
+            )
         # A class goes by the data set's name here, whatever the agency calls it.
         shared = {own: rows.names.index(common) for common, own in rows.aliases.items()}
         codes = np.array([shared.get(label, index) for index, label in enumerate(rows.names)], float)
         return Column(name, codes[rows.targets], rows.names)
 
+    return column
+
+
+def _truth(condition: str, columns: Columns, key: str) -> np.ndarray:
     try:
-        return truth(condition, column)
+        return truth(condition, columns)
     except InputError as error:
         raise InputError(f"{key}, {condition!r}: {error}") from None
-
-
-def _transformed(rows: Rows, step: Transform) -> Rows:
-    key = "coordinator.curation.transform"
-    index = _feature(rows, step.column, key)
-    column = rows.column(index)
-    if column.categories is not None:
-        raise InputError(f"{key}: `{column.name}` holds categories; only a numeric column can be transformed")
-    low, high = -np.inf if step.low is None else step.low, np.inf if step.high is None else step.high
-    values = np.clip(column.values * step.scale + step.offset, low, high)
-    if step.where:
-        values = np.where(_truth(rows, step.where, key, at_home=False) == TRUE, values, column.values)
-    return replace(rows, edited={**rows.edited, index: values})

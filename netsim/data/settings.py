@@ -117,6 +117,11 @@ class DataSettings(Settings):
         """Whether there are only sizes, and no data."""
         return self.name is None and self.path is None
 
+    @property
+    def headed(self) -> bool | None:
+        """Whether tables have a header, or None where each file has to show it."""
+        return False if self.columns and self.header is None else self.header
+
     def given(self, *keys: str) -> list[str]:
         """Those of `keys` that are set."""
         return [key for key in keys if getattr(self, key) not in (None, [], {})]

@@ -11,11 +11,11 @@ import numpy as np
 
 from netsim.checksums import digest
 from netsim.data.columns import Column
-from netsim.data.inputs import ArrayScaler
 from netsim.errors import InputError
 
 if TYPE_CHECKING:
     from netsim.data.dataset import Dataset, RealDataset
+    from netsim.data.preparation import Preparation
 
 
 def undeclared(what: str) -> InputError:
@@ -50,15 +50,16 @@ class Shard(ABC):
 
     @property
     def target_scale(self) -> tuple[float, float]:
-        return self.dataset.target_scale
+        """The mean and deviation by which a model standardises the labels of a regression."""
+        raise undeclared("training")
 
     @abstractmethod
     def labels(self) -> np.ndarray:
-        """Class indices as int64, or unscaled targets as float32."""
+        """Class indices as int64, or unscaled targets as float64."""
 
     @abstractmethod
     def features(self) -> np.ndarray:
-        """Standardised float32 inputs, made anew at each call."""
+        """Scaled float32 inputs, made anew at each call."""
 
     @abstractmethod
     def class_counts(self) -> dict[str, int]:
@@ -133,6 +134,8 @@ class Rows(Shard):
     """Columns whose values were transformed, by position."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The owner's own name for each class that it calls differently."""
+    preparation: "Preparation | None" = None
+    """That of the model which these samples are for. Outside a run it is the data set's."""
 
     def __post_init__(self) -> None:
         # Shards are shared between the runs of a sweep.
@@ -155,7 +158,7 @@ class Rows(Shard):
         edits = [part for edit in sorted(self.edited.items()) for part in edit]
         foreign = list(self.names[len(self.dataset.classes) :])
         content = (self.ids, self.targets, foreign, self._withheld_columns, *withheld, *edits)
-        return digest(self.dataset.key, self.owner, *content)
+        return digest(self.dataset.key, self.owner, self.preparation and self.preparation.key, *content)
 
     @property
     def count(self) -> int:
@@ -173,10 +176,11 @@ class Rows(Shard):
         return self.targets.copy()
 
     def features(self) -> np.ndarray:
-        scaler = self.dataset.scaler
-        if isinstance(scaler, ArrayScaler):
-            return scaler.apply(self.ids)
-        return scaler.apply([self.column(index) for index in range(len(self.dataset.source.columns))])
+        return (self.preparation or self.dataset.preparation).features(self)
+
+    @property
+    def target_scale(self) -> tuple[float, float]:
+        return (self.preparation or self.dataset.preparation).target_scale
 
     def class_counts(self) -> dict[str, int]:
         if not self.names:
@@ -194,6 +198,9 @@ class Rows(Shard):
         if index in self._withheld_columns:
             values = np.where(self.withheld(index), np.nan, values)
         return replace(column, values=values)
+
+    def columns(self) -> list[Column]:
+        return [self.column(index) for index in range(len(self.dataset.source.columns))]
 
     def withheld(self, index: int) -> np.ndarray:
         """Whether each sample came without this column."""
@@ -216,6 +223,12 @@ class Rows(Shard):
     @cached_property
     def _withheld_columns(self) -> list[int]:
         return sorted({index for origin in self.sources for index in origin.withheld})
+
+
+def real(shard: Shard, what: str) -> Rows:
+    if not isinstance(shard, Rows):
+        raise undeclared(what)
+    return shard
 
 
 def pool(shards: Iterable[Shard]) -> Shard:

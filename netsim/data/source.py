@@ -36,7 +36,7 @@ class Source:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return self.target.values.astype(np.int64 if self.classes else np.float32)
+        return self.target.values.astype(np.int64 if self.classes else np.float64)
 
     @property
     def columns(self) -> Sequence[Column]:

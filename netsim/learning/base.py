@@ -127,7 +127,7 @@ class Learner(ABC):
             while self._shards and self._resident_rows > _RESIDENT_COPIES * self.dataset.count:
                 self._resident_rows -= len(self._shards.pop(next(iter(self._shards)))[1])
             labels, (mean, deviation) = shard.labels(), shard.target_scale
-            targets = labels if self.classifies else (labels.astype(np.float64) - mean) / deviation
+            targets = labels if self.classifies else (labels.astype(np.float64) - mean) / (deviation or 1)
             data = self._inputs(shard.features()), self._targets(targets)
         self._shards[shard.key] = data
         return data

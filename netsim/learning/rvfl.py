@@ -33,7 +33,7 @@ def _one_blas_thread() -> AbstractContextManager[Any]:
 
 
 class RvflLearner(Learner):
-    """The vector is β. Two classes share one output, of −1 or +1."""
+    """Inputs lie in [−1, 1], and the vector is β. Two classes share one output, of −1 or +1."""
 
     dtype = np.float64
     divergence_advice = "raise model.ridge, or check that the consensus weights converge"
@@ -46,16 +46,8 @@ class RvflLearner(Learner):
         self._units = blueprint.feature_size
         self._ridge = model.ridge or 1.0
         random = stream(seed, "model")
-        weights = random.uniform(-1, 1, (math.prod(blueprint.input_shape), self._units))
-        biases = random.uniform(-1, 1, self._units)
-        # The scaling of inputs to [−1, 1] is folded into the hidden layer. A constant input becomes 0.
-        low, high = (
-            np.broadcast_to(np.asarray(end, np.float64), blueprint.input_shape).ravel()
-            for end in ((-1, 1) if encoder else dataset.input_range)
-        )
-        scale = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
-        self._weights = scale[:, None] * weights
-        self._biases = biases - ((low + high)[:, None] / 2 * self._weights).sum(axis=0)
+        self._weights = random.uniform(-1, 1, (math.prod(blueprint.input_shape), self._units))
+        self._biases = random.uniform(-1, 1, self._units)
 
     def initial(self) -> Vector:
         return self._sealed(np.zeros(self.blueprint.length))

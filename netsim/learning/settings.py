@@ -53,6 +53,11 @@ class ModelSettings(Settings):
     def declared(self) -> bool:
         return self.size is not None
 
+    @property
+    def needs_bounded_inputs(self) -> bool:
+        """Random sigmoid units would saturate outside [−1, 1]."""
+        return self.name == "rvfl"
+
     @model_validator(mode="after")
     def _every_key_applies(self) -> Self:
         if self.declared and self.name is not None:

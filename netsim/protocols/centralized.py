@@ -21,6 +21,7 @@ def centralized(fed: Federation, settings: "Centralized") -> Process:
     if not any(shard.count for shard in shards):
         raise RunError("the release and curation policies leave the coordinator no samples to train on")
     fed.coordinator.shard = data.pool(shards)
+    fed.models.preparations.pool(fed.coordinator.shard)
     model = fed.initial_model()
     for step, work in fed.pieces(fed.coordinator, settings.epochs):
         model = yield fed.coordinator.train(model, work)

@@ -7,9 +7,10 @@ from netsim.protocols.centralized import Centralized
 from netsim.protocols.checked import CheckedFederation
 from netsim.protocols.custom import Custom
 from netsim.protocols.federation import Federation
-from netsim.protocols.handles import Handle, Ledger
+from netsim.protocols.handles import Ledger
 from netsim.protocols.journal import Journal
 from netsim.protocols.models import Models
+from netsim.protocols.preparations import Preparations
 from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.sites import Site
 from netsim.protocols.tasks import Process
@@ -22,7 +23,8 @@ def chain(setup: Setup, simulation: Simulation, ledger: Ledger, journal: Journal
         row = {"stage": number, **names, "start": stage.start, "start_s": simulation.env.now, "end_s": None}
         journal.stages.append(row)
         if earlier is None or stage.start == "scratch":
-            fed = _federation(stage)(setup, number, simulation, ledger, journal, Models(setup, stage, ledger))
+            models = Models(setup, stage, ledger, Preparations(setup, stage, simulation, ledger.keyed))
+            fed = _federation(stage)(setup, number, simulation, ledger, journal, models)
         else:
             fed = yield from _hand_over(earlier, number)
         if setup.dataset and not fed.agencies and not isinstance(stage.protocol, Centralized):
@@ -48,14 +50,15 @@ def _hand_over(earlier: Federation, number: int) -> Process:
     assert journal.latest is not None
     holder, (model, *_) = next(iter(journal.latest.held.items()))
     source = yield from earlier.wire.close(earlier.site(holder))
+    preparations = Preparations(setup, stage, earlier.simulation, ledger.keyed, earlier.models.preparations)
     if stage.start == "features":
-        models = Models(setup, stage, ledger, extractor=(earlier.models, model))
+        models = Models(setup, stage, ledger, preparations, extractor=(earlier.models, model))
         fed = _federation(stage)(setup, number, earlier.simulation, ledger, journal, models)
         at_coordinator = isinstance(stage.protocol, Centralized)
     else:
-        models = Models(setup, stage, ledger)
+        models = Models(setup, stage, ledger, preparations)
         fed = _federation(stage)(
-            setup, number, earlier.simulation, ledger, journal, models, _plain(models, model)
+            setup, number, earlier.simulation, ledger, journal, models, models.inherited(model)
         )
         at_coordinator = stage.protocol.downloads and fed.hub is not None
     receivers: list[Site] = [fed.coordinator] if at_coordinator else fed.agencies
@@ -69,8 +72,3 @@ def _hand_over(earlier: Federation, number: int) -> Process:
 
 def _federation(stage: Stage) -> type[Federation]:
     return CheckedFederation if isinstance(stage.protocol, Custom) else Federation
-
-
-def _plain(models: Models, model: Handle) -> Handle:
-    """The same weights, without the marks of who trained them last."""
-    return models.combine([model], [1.0])

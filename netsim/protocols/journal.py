@@ -94,7 +94,7 @@ class Journal:
             return
         row, models, held = self.latest
         if self._ledger.keyed and self._setup.dataset:
-            self._score(row, [models.score(members) for members in held.values()])
+            self._score(row, [models.score(holder, members) for holder, members in held.items()])
         self.metrics.append(row)
         if self._watch:
             self._watch(row)

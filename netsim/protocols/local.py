@@ -23,6 +23,7 @@ def local(fed: Federation, settings: "Local") -> Process:
                 model = yield agency.train(model, own[1])
             fed.report(agency, model, step)
 
+    fed.models.preparations.keep_apart()
     longest = list(fed.pieces(max(fed.agencies, key=lambda agency: agency.samples), settings.epochs))
     yield fed.all(learn(agency) for agency in fed.agencies)
 

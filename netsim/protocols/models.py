@@ -9,6 +9,7 @@ import numpy as np
 from netsim import learning
 from netsim.data import Shard
 from netsim.protocols.handles import Handle, Ledger, digest
+from netsim.protocols.preparations import Preparations
 from netsim.protocols.setup import Setup, Stage
 from netsim.protocols.work import Work
 from netsim.seeds import derive_seed, stream
@@ -16,20 +17,26 @@ from netsim.seeds import derive_seed, stream
 
 class Models:
     def __init__(
-        self, setup: Setup, stage: Stage, ledger: Ledger, extractor: "tuple[Models, Handle] | None" = None
+        self,
+        setup: Setup,
+        stage: Stage,
+        ledger: Ledger,
+        preparations: Preparations,
+        extractor: "tuple[Models, Handle] | None" = None,
     ) -> None:
         self.blueprint, self.size = stage.blueprint, stage.blueprint.size
-        self.extractor = extractor
-        self._setup, self._stage, self._ledger = setup, stage, ledger
+        self.preparations, self.extractor = preparations, extractor
+        self.setup, self.stage, self._ledger = setup, stage, ledger
         self._key = b""
         if ledger.keyed:
             data = setup.dataset and setup.dataset.key
-            self._key = digest(setup.seed, data, stage.model, stage.training, extractor and extractor[1].key)
+            earlier = extractor and extractor[1].key, preparations.inherited and preparations.inherited.key
+            self._key = digest(setup.seed, data, stage.model, stage.training, earlier)
 
     @cached_property
     def learner(self) -> Any:
         """Built on first use, so a pass without values never imports torch."""
-        setup, stage = self._setup, self._stage
+        setup, stage = self.setup, self.stage
         if setup.dataset is None:
             return _PlainVectors()
         features: dict[str, Any] = {}
@@ -48,9 +55,13 @@ class Models:
             ("initial", self._key), parents, self.size, lambda *_: self.learner.initial()
         )
 
+    def inherited(self, model: Handle) -> Handle:
+        """An earlier stage's weights, without the marks of who trained them last."""
+        return self._ledger.derive(("inherited", self._key), [model], self.size, lambda vector: vector)
+
     def random_vector(self, owner: str) -> Handle:
         def draw() -> np.ndarray:
-            return stream(self._setup.seed, "vector", owner).standard_normal(max(1, self.blueprint.length))
+            return stream(self.setup.seed, "vector", owner).standard_normal(max(1, self.blueprint.length))
 
         return self._ledger.derive(("vector", self._key, owner), (), self.size, draw)
 
@@ -64,18 +75,22 @@ class Models:
             # Without values the state is only a line of descent, and the update stands for it.
             update = ledger.derive((), parents, self.size, None)
             return update, update
+        preparation = self.preparations.at(shard.owner)
         update = ledger.derive(
-            ("train", self._key, shard.key, shard.owner, position, work), parents, self.size, None
+            ("train", self._key, preparation.key, shard.key, shard.owner, position, work),
+            parents,
+            self.size,
+            None,
         )
         state = ledger.derive(("state",), (update,), 0, None)
         if ledger.real:
-            job = partial(self._job, shard, position, work)
+            job = partial(self._job, preparation.of(shard), position, work)
             ledger.queue_training(update, state, parents, job, self.learner.train)
         return update, state
 
     def _job(self, shard: Shard, position: int, work: Work, weights: Any, state: Any = None) -> Any:
-        seed = self._setup.seed
-        batches = work.batches(position, shard.count, self._stage.training.batch_size, seed, shard.owner)
+        seed = self.setup.seed
+        batches = work.batches(position, shard.count, self.stage.training.batch_size, seed, shard.owner)
         return learning.Job(weights, state, shard, batches, derive_seed(seed, "job", shard.owner, position))
 
     def combine(self, models: Sequence[Handle], coefficients: Sequence[float]) -> Handle:
@@ -107,14 +122,15 @@ class Models:
 
         return self._ledger.derive(operation, parents, size, convert)
 
-    def score(self, members: Sequence[Handle]) -> tuple[float, tuple | None]:
+    def score(self, holder: str, members: Sequence[Handle]) -> tuple[float, tuple | None]:
         """The test accuracy or RMSE of one model or an ensemble, and the accuracy on each class."""
+        preparation = self.preparations.at(holder)
 
         def evaluate(*vectors: Any) -> tuple[float, tuple | None]:
-            score = self.learner.evaluate(list(vectors))
+            score = self.learner.evaluate(list(vectors), preparation.test)
             return score.value, score.per_class
 
-        return self._ledger.read(("score", self._key), members, evaluate)
+        return self._ledger.read(("score", self._key, preparation.key), members, evaluate)
 
 
 class _PlainVectors:

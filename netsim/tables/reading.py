@@ -1,7 +1,7 @@
 """From a file of any supported format to one `Table`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,6 +79,25 @@ def scan(path: Path, sheet: str | None, header: bool | None, names: Sequence[str
     return _typed(table, columns)
 
 
+def scan_frame(frame: pd.DataFrame) -> Table:
+    """A DataFrame, with its cells read as those of a file are."""
+    columns: _Columns = [
+        (
+            str(name).strip(),
+            cells.to_numpy(float, na_value=np.nan)
+            if cells.dtype.kind in "iuf"
+            else _text_column(cells.astype(object).where(cells.notna(), None)),
+        )
+        for name, cells in frame.items()
+    ]
+    place = "the DataFrame"
+    return _typed(Table(Path(place), place, np.arange(len(frame)) + 1, "row", headed=True), columns)
+
+
+def _text_column(values: Iterable[object]) -> Column:
+    return Column(strip(pa.array(map(as_text, values), pa.large_string())))
+
+
 def _grid_columns(layout: Layout) -> _Columns:
     names, body, _ = layout
     columns: _Columns = []
@@ -107,8 +126,7 @@ def _parquet_columns(path: Path) -> tuple[_Columns, int]:
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             columns.append((name.strip(), cells.cast(pa.float64(), safe=False).to_numpy()))
         else:
-            texts = pa.array(map(as_text, cells.to_pylist()), pa.large_string())
-            columns.append((name.strip(), Column(strip(texts))))
+            columns.append((name.strip(), _text_column(cells.to_pylist())))
     return columns, stored.num_rows
 
 

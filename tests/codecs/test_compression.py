@@ -11,6 +11,7 @@ ALL = [compressor("float16"), compressor("int8"), compressor("top-k", 0.25)]
 VECTORS = st.sampled_from([np.float32, np.float64]).flatmap(
     lambda dtype: arrays(dtype, st.integers(0, 600), elements={"allow_nan": False, "allow_infinity": False})
 )
+LARGEST = dict(zip(ALL, [65504, (2 - 2**-23) * 2**127, (2 - 2**-23) * 2**127], strict=True))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,11 @@ def test_sizes_count_scales_and_indices(name, keep, count, size):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("codec", ALL)
 @given(values=VECTORS)
-def test_any_finite_vector_arrives_finite_with_its_type_and_is_left_alone(codec, values):
+def test_any_finite_vector_arrives_finite_with_its_type_or_is_refused_and_is_left_alone(codec, values):
+    if np.abs(values).max(initial=0) > LARGEST[codec]:
+        with pytest.raises(Diverged, match="which ends at"):
+            codec.apply(values)
+        values = values.clip(-LARGEST[codec], LARGEST[codec])
     values.flags.writeable = False
     arrived = codec.apply(values)
     assert (arrived.dtype, arrived.shape) == (values.dtype, values.shape)
@@ -39,8 +44,14 @@ def test_any_finite_vector_arrives_finite_with_its_type_and_is_left_alone(codec,
     assert not np.shares_memory(arrived, values)
 
 
-def test_float16_rounds_to_eleven_bits_and_saturates():
-    assert compressor("float16").apply(np.array([2049.0, 1e6, -1e30])).tolist() == [2048, 65504, -65504]
+def test_float16_rounds_to_eleven_bits():
+    assert compressor("float16").apply(np.array([2049.0, -65504])).tolist() == [2048, -65504]
+
+
+@pytest.mark.parametrize(("codec", "value"), list(zip(ALL, [-65505, 1e39, -1e39], strict=True)))
+def test_no_codec_saturates(codec, value):
+    with pytest.raises(Diverged, match="which ends at"):
+        codec.apply(np.array([1.0, value]))
 
 
 def test_int8_rounds_each_block_to_its_own_scale():

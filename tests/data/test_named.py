@@ -14,6 +14,7 @@ import pytest
 from netsim.checksums import digest
 from netsim.data import DataSettings, load
 from netsim.data.readers import named
+from netsim.data.scalers import ArrayScaler
 from netsim.errors import InputError
 
 ERROR_PAGE = b"<html><body>Down for maintenance</body></html>"
@@ -98,7 +99,7 @@ def test_idx_files_are_read_in_place_and_standardised_by_the_training_set(tmp_pa
     data = load(DataSettings(name="fashion-mnist", path=tmp_path / "clothes"), 0)
     assert data.test.class_counts() == {"T-shirt/top": 1, "Trouser": 1}
     assert np.unique(data.test.features()).tolist() == [(50 - 100) / 100]
-    assert data.input_range == (-1, 1)
+    assert data.preparation.scaler == ArrayScaler([100], [1 / 100])
     assert len(list((tmp_path / "clothes").iterdir())) == 4
     with pytest.raises(InputError, match=r"test_fraction does not apply"):
         load(DataSettings(name="fashion-mnist", path=tmp_path / "clothes", test_fraction=0.1), 0)
@@ -208,7 +209,8 @@ def test_real_mnist(shared_data):
     data = load(DataSettings(name="mnist"), 0)
     assert (data.count, data.test.count) == (60000, 10000)
     # The well-known mean and deviation of its pixels.
-    assert data.input_range == pytest.approx((-0.1307 / 0.3081, (1 - 0.1307) / 0.3081), abs=1e-3)
+    pixels = data.test.features()
+    assert (pixels.min(), pixels.max()) == pytest.approx((-0.1307 / 0.3081, (1 - 0.1307) / 0.3081), abs=1e-3)
 
 
 @pytest.mark.parametrize(

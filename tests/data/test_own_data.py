@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -65,8 +66,9 @@ def test_preparation_is_fitted_on_training_rows_only(saved):
     data = read(path=train, test_path=test, target="y")
     # Filled with the median, x is 1, 3, 3, 3, 5: mean 3 and variance 8/5.
     np.testing.assert_allclose(data.test.features(), [[0, 0, 1], [1000 / 1.6**0.5, 0, 0]], rtol=1e-6)
-    np.testing.assert_allclose(data.input_range, [[-2 / 1.6**0.5, 0, 0], [2 / 1.6**0.5, 1, 1]], rtol=1e-6)
-    assert data.target_scale == pytest.approx((2.5, 2**0.5))
+    bounded = replace(data.preparation, bounded=True).test
+    np.testing.assert_allclose(bounded.features(), [[0, -1, 1], [1000 / 2, -1, -1]], rtol=1e-6)
+    assert data.test.target_scale == pytest.approx((2.5, 2**0.5))
     assert data.test.labels().tolist() == [9.5, 9.5]
 
 

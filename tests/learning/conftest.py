@@ -46,7 +46,6 @@ def toy():
             outputs=classes or 1,
             train=rows[:count],
             test=rows[count:],
-            input_range=(x[:count].min(axis=0), x[:count].max(axis=0)),
         )
 
     return make

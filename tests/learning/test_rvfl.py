@@ -8,12 +8,11 @@ from netsim.errors import Diverged
 from netsim.seeds import stream
 
 
-def hidden_layer(data, features, units):
-    """The paper's hidden layer: sigmoid units, uniform on [−1, 1], of inputs scaled to [−1, 1]."""
+def hidden_layer(features, units):
+    """The paper's hidden layer: sigmoid units, uniform on [−1, 1]."""
     random = stream(0, "model")
     weights, biases = random.uniform(-1, 1, (features.shape[1], units)), random.uniform(-1, 1, units)
-    low, high = (end.astype(float) for end in data.input_range)
-    return expit((2 * (features - low) / (high - low) - 1) @ weights + biases)
+    return expit(features @ weights + biases)
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 700])
@@ -25,7 +24,7 @@ def test_one_node_equals_batch_ridge(toy, make_learner, fit, classes, batch_size
     for start in range(0, data.count, batch_size):
         beta, state = fit(learner, data.train[start : start + batch_size], weights=beta, state=state)
 
-    h, y = hidden_layer(data, data.train.x, 30), data.train.y
+    h, y = hidden_layer(data.train.x, 30), data.train.y
     mean, deviation = data.train.target_scale
     standard = (y.astype(float) - mean) / deviation
     targets = standard if classes is None else 2 * y - 1 if classes == 2 else np.eye(classes)[y]
@@ -33,7 +32,7 @@ def test_one_node_equals_batch_ridge(toy, make_learner, fit, classes, batch_size
     np.testing.assert_allclose(beta, ridge.ravel(), rtol=1e-7, atol=1e-9)
     assert learner.blueprint.size == ridge.nbytes
 
-    outputs = hidden_layer(data, data.test.x, 30) @ ridge
+    outputs = hidden_layer(data.test.x, 30) @ ridge
     if classes is None:
         expected = np.sqrt(np.mean((mean + deviation * outputs - data.test.y) ** 2))
     else:
@@ -51,7 +50,7 @@ def test_an_update_from_an_averaged_beta_follows_equations_16_and_17(toy, make_l
         kept = None if state is None else (state, state.copy())
         beta, state = fit(learner, rows, weights=averaged, state=state)
 
-        h = hidden_layer(data, rows.x, 20)
+        h = hidden_layer(rows.x, 20)
         p = p - p @ h.T @ np.linalg.inv(np.eye(5) + h @ p @ h.T) @ h @ p
         y = (rows.y.astype(float) - rows.target_scale[0]) / rows.target_scale[1]
         np.testing.assert_allclose(beta, averaged + p @ h.T @ (y - h @ averaged), rtol=1e-9)
@@ -78,14 +77,6 @@ def test_results_do_not_depend_on_threads(toy, make_learner, fit):
             results.append(fit(learner, data.train)[0])
             assert threadpool_info() == before
     np.testing.assert_array_equal(*results)
-
-
-def test_a_constant_input_is_ignored(toy, make_learner):
-    data = toy()
-    data.input_range[0][0] = data.input_range[1][0] = 3
-    learner = make_learner("rvfl", data)
-    encode = learner.encoder(learner.initial())
-    np.testing.assert_array_equal(encode(data.test.x), encode(data.test.x * [9, 1, 1, 1, 1, 1]))
 
 
 def test_weights_that_are_not_finite_are_reported(toy, make_learner, fit):

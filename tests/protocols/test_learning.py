@@ -81,13 +81,24 @@ def test_a_full_buffer_of_fresh_updates_is_federated_averaging(small):
 
 
 def test_a_late_agency_leaves_no_mark(small):
-    def run(protocol, slow):
-        agencies = {"count": 2, "compute": "100 samples/s", "site": {"a1": {"samples": 200}, "a2": slow}}
-        return netsim.run(small({"name": "synchronized", "rounds": 3} | protocol, agencies=agencies))
+    def without_a2(fed, settings):
+        model = fed.initial_model()
+        for _ in range(settings.rounds):
+            model = yield fed.site("a1").train(model, settings.local)
+        fed.record(model)
 
-    late, empty = run({"deadline": "1 s"}, {"compute": "1 samples/s"}), run({}, {"samples": 0})
-    assert_close(late.model(), empty.model(), 0)
-    assert late.summary.absent[0] == empty.summary.absent[0] == "a2"
+    def run(protocol, slow, **tables):
+        agencies = {"count": 2, "compute": "100 samples/s", "site": {"a1": {"samples": 200}, "a2": slow}}
+        return netsim.run(
+            small({"name": "synchronized", "rounds": 3} | protocol, agencies=agencies, **tables)
+        )
+
+    # One that is slow still shares its statistics. One that is out does not.
+    late, unasked = run({"deadline": "1 s"}, {"compute": "1 samples/s"}), run({"name": without_a2}, {})
+    out, empty = run({"deadline": "1 s"}, {}, outage=[{"agency": "a2", "start": "0 s"}]), run({}, {"samples": 0})
+    assert_close(late.model(), unasked.model(), 0)
+    assert_close(out.model(), empty.model(), 0)
+    assert late.summary.absent[0] == out.summary.absent[0] == empty.summary.absent[0] == "a2"
 
 
 def test_cancelled_training_is_rolled_back(small):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netsim.data.columns import Column, number, pick
+from netsim.data.columns import Column, number, pick, spelling
 from netsim.data.inputs import TableInputs
 from netsim.data.readers.parts import Part, held_mask, site_column
 from netsim.data.settings import DataSettings, as_name
@@ -83,8 +83,7 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
 
 
 def _scan(part: Part, settings: DataSettings) -> "Table":
-    header = False if settings.columns and settings.header is None else settings.header
-    return scan_table(part.path, sheet=settings.sheet, header=header, names=settings.columns)
+    return scan_table(part.path, sheet=settings.sheet, header=settings.headed, names=settings.columns)
 
 
 class _Stack:
@@ -166,8 +165,8 @@ class _Stack:
         )
 
     def _usual_spellings(self, column: str, names: list[str], counts: np.ndarray) -> list[str]:
-        """`leeds` and `Leeds.` are `Leeds` if that is commonest. Codes such as `a` and `A` stay apart."""
-        keys = [fold(name).rstrip(".") if len(name) > 2 else name for name in names]
+        """`leeds` and `Leeds.` are `Leeds` if that is commonest."""
+        keys = list(map(spelling, names))
         usual: dict[str, str] = {}
         for index in np.argsort(-counts, kind="stable").tolist():
             usual.setdefault(keys[index], names[index])

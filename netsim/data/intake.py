@@ -1,0 +1,131 @@
+"""Raw rows on their way into a saved model, with no data set at hand."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netsim.data.columns import Column, number, pick, spelling
+from netsim.data.dataset import Schema
+from netsim.data.policies import corrected
+from netsim.data.preparation import Preparation
+from netsim.data.rules import Transform
+from netsim.data.scalers import ArrayScaler, TableScaler
+from netsim.data.settings import as_name
+from netsim.errors import InputError, suggest
+from netsim.tables import find_column, scan_table
+
+if TYPE_CHECKING:
+    from netsim.tables.reading import Table
+
+
+@dataclass(frozen=True)
+class Intake:
+    """All that is saved of a `Preparation`. It treats new rows as the run treated its test rows."""
+
+    scaler: TableScaler | ArrayScaler
+    target_scale: tuple[float, float]
+    corrections: list[Transform]
+
+    @classmethod
+    def of(cls, preparation: Preparation) -> "Intake":
+        return cls(preparation.scaler, preparation.target_scale, list(preparation.test_corrections))
+
+    def features(self, rows: Any, schema: Schema) -> np.ndarray:
+        if isinstance(self.scaler, ArrayScaler):
+            samples = _samples(rows, schema.input_shape)
+            return self.scaler.apply(samples, np.arange(len(samples)))
+        table = _table(rows, schema)
+        known = schema.site | schema.features
+
+        def column(typed: str) -> Column:
+            name = pick(typed, [*known, schema.target], "the model's corrections", "column")
+            if name in known:
+                return _column(table, name, known[name])
+            return Column(name, np.full(len(table.frame), np.nan), schema.classes or None)
+
+        changed = corrected(self.corrections, list(schema.features), column)
+        return self.scaler.apply([changed.get(name) or column(name) for name in schema.features])
+
+
+def class_labels(classes: list[str]) -> np.ndarray:
+    """The classes as a table of them is read: as truth values or numbers, if they all are."""
+    if set(classes) == {"false", "true"}:
+        return np.array(classes) == "true"
+    numbers = np.array([number(name) for name in classes])
+    if not np.isfinite(numbers).all() or list(map(as_name, numbers.tolist())) != classes:
+        return np.array(classes)
+    return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers
+
+
+def _samples(rows: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(rows)
+    if array.dtype.kind in "biuf" and array.ndim > 2 and len(array):
+        for samples in (array, array[:, None], np.moveaxis(array, -1, 1)):
+            if samples.shape[1:] == shape:
+                if not np.isfinite(samples).all():
+                    raise InputError("the samples have values that are missing or infinite; replace them")
+                return samples
+    raise InputError(
+        f"the model takes an array of one or more samples, each of numbers in the shape {shape}; "
+        f"this {type(rows).__name__} has the shape {array.shape}"
+    )
+
+
+def _table(rows: Any, schema: Schema) -> "Table":
+    import pandas as pd
+
+    from netsim.tables.reading import scan_frame
+
+    if isinstance(rows, str | os.PathLike):
+        return scan_table(os.fspath(rows), header=schema.header, names=schema.names)
+    if not isinstance(rows, pd.DataFrame):
+        array = np.asarray(rows)
+        if not array.ndim or array.size != len(array) * len(schema.features):
+            raise InputError(
+                f"the model takes a DataFrame, a table's path, or an array of rows with {len(schema.features)} "
+                f"values each; this {type(rows).__name__} has the shape {array.shape}"
+            )
+        rows = pd.DataFrame(array.reshape(-1, len(schema.features)), columns=list(schema.features))
+    if not len(rows):
+        raise InputError("there are no rows to predict from")
+    # Where columns have no names, pandas counts them from 0 and a scenario from 1.
+    if list(rows) == list(range(rows.shape[1])) and "0" not in schema.features:
+        names = {index: str(index + 1) for index in rows} | dict(enumerate(schema.names))
+        rows = rows.rename(columns=names)
+    return scan_frame(rows)
+
+
+def _column(table: "Table", name: str, categories: list[str] | None) -> Column:
+    """Known categories keep their positions, and new ones follow them."""
+    own = find_column(table.frame, name)
+    if own is None:
+        raise InputError(
+            f"{table.place} has no column `{name}`, which the model needs; {suggest(name, list(table.frame))}"
+        )
+    cells = table.frame[own]
+    if categories is None:
+        bad = np.isinf(cells) if cells.dtype.kind in "if" else cells.notna()
+        if bad.any():
+            row = int(bad.argmax())
+            raise InputError(
+                table.doubts.get(own) or f"{table.cell(row, own)}: `{cells.iloc[row]}` is not a finite number"
+            )
+        return Column(name, cells.to_numpy(float, na_value=np.nan))
+    names = list(categories)
+    codes = {spelling(known): code for code, known in enumerate(names)}
+
+    def code(written: Any, value: Any) -> float:
+        """`01` may have been a code among words, or the number 1; `NA` a place, or a gap."""
+        for text in (written, as_name(value)):
+            if isinstance(text, str) and spelling(text) in codes:
+                return codes[spelling(text)]
+        if not isinstance(written, str) or value != value:
+            return np.nan
+        names.append(written)
+        return codes.setdefault(spelling(written), len(names) - 1)
+
+    kinds, distinct = table.names(own).factorize(use_na_sentinel=False)
+    values = cells.iloc[np.unique(kinds, return_index=True)[1]].tolist()
+    return Column(name, np.array(list(map(code, distinct, values)), float)[kinds], names)

@@ -31,6 +31,11 @@ class Column:
             list(map(as_name, distinct.tolist()))
         )
 
+    @property
+    def count(self) -> int:
+        """How many values are not missing."""
+        return int(np.count_nonzero(~np.isnan(self.values)))
+
     def as_categories(self) -> "Column":
         if self.categories is not None:
             return self
@@ -77,7 +82,7 @@ def spelling(name: str) -> str:
 def pick(typed: str, known: Iterable[str], key: str, noun: str) -> str:
     """The known name that was meant by a setting. `key` and `noun` ("column", "class") word the error."""
     names = list(known)
-    found = typed if typed in names else find_column(names, typed)
+    found = find_column(names, typed)
     if found is None:
         raise InputError(f"{key}: there is no {noun} `{typed}`; {suggest(typed, names)}")
     return found

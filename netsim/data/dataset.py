@@ -10,12 +10,13 @@ from netsim import units
 from netsim.checksums import digest
 from netsim.data.inputs import ArrayInputs
 from netsim.data.preparation import Preparation
+from netsim.data.settings import Dialect
 from netsim.data.shards import Counted, Rows, Shard, undeclared
 from netsim.data.source import Source
 from netsim.errors import some
 
-Reading = tuple[bool | None, tuple[str, ...]]
-"""Whether tables have a header, and the names given to their columns."""
+FileForm = tuple[bool | None, tuple[str, ...], Dialect]
+"""Whether tables have a header, the names given to their columns, and what was said of their text."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Schema:
     classes: list[str]
     header: bool | None
     names: tuple[str, ...]
+    dialect: Dialect
 
 
 class Dataset:
@@ -88,13 +90,13 @@ class RealDataset(Dataset):
         test: np.ndarray,
         sample_size: float | None,
         by_site: bool,
-        reading: Reading,
+        file_form: FileForm,
     ) -> None:
         super().__init__(len(train), sample_size or source.sample_size)
         self.source = source
         self.train = train
         self._test = test
-        self._reading = reading
+        self._file_form = file_form
         self.key = digest(source.key, train, test)
         self.classes = source.classes
         self.checksums = source.checksums
@@ -134,7 +136,7 @@ class RealDataset(Dataset):
             }
             for columns in (source.columns, [source.site] if source.site else [])
         )
-        return Schema(self.input_shape, features, site, source.target.name, self.classes, *self._reading)
+        return Schema(self.input_shape, features, site, source.target.name, self.classes, *self._file_form)
 
     def describe(self) -> list[str]:
         return list(self._description)

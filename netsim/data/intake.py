@@ -14,7 +14,7 @@ from netsim.data.rules import Transform
 from netsim.data.scalers import ArrayScaler, TableScaler
 from netsim.data.settings import as_name
 from netsim.errors import InputError, suggest
-from netsim.tables import find_column, scan_table
+from netsim.tables import Reading, find_column, scan_table
 
 if TYPE_CHECKING:
     from netsim.tables.reading import Table
@@ -79,7 +79,7 @@ def _table(rows: Any, schema: Schema) -> "Table":
     from netsim.tables.reading import scan_frame
 
     if isinstance(rows, str | os.PathLike):
-        return scan_table(os.fspath(rows), header=schema.header, names=schema.names)
+        return scan_table(os.fspath(rows), Reading(None, schema.header, schema.names, *schema.dialect))
     if not isinstance(rows, pd.DataFrame):
         array = np.asarray(rows)
         if not array.ndim or array.size != len(array) * len(schema.features):

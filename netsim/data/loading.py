@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from netsim.data import readers
-from netsim.data.dataset import Dataset, Reading, RealDataset
+from netsim.data.dataset import Dataset, FileForm, RealDataset
 from netsim.data.settings import DataSettings
 from netsim.data.source import Source, settle_task
 from netsim.data.split import hold_out, subset
@@ -38,7 +38,7 @@ def load(settings: DataSettings, seed: int) -> Dataset:
         settings.samples,
         settings.sample_size,
         by_site=settings.partition in (None, "by-column"),
-        reading=(settings.headed, tuple(settings.columns)),
+        file_form=(settings.headed, tuple(settings.columns), settings.dialect),
         seed=seed if source.is_test is None or settings.samples else 0,
     )
 
@@ -66,7 +66,7 @@ def _split(
     samples: int | None,
     sample_size: float | None,
     by_site: bool,
-    reading: Reading,
+    file_form: FileForm,
     seed: int,
 ) -> RealDataset:
     is_test = hold_out(source, fraction, seed) if source.is_test is None else source.is_test
@@ -77,4 +77,4 @@ def _split(
         )
     if samples:
         train = subset(source, train, samples, seed)
-    return RealDataset(source, train, test, sample_size, by_site, reading)
+    return RealDataset(source, train, test, sample_size, by_site, file_form)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -20,7 +21,10 @@ from netsim.settings import Count, ExistingPath, Keyword, Settings, Size, keywor
 from netsim.usercode import UserFunction, user_function
 
 NAMES = ("mnist-5k", "mnist", "fashion-mnist", "g50c", "ccpp")
-TABLE_KEYS = ("sheet", "header", "columns", "drop", "categorical")
+FILE_KEYS = ("sheet", "header", "columns", "encoding", "separator", "decimal")
+TABLE_KEYS = (*FILE_KEYS, "drop", "keep", "categorical")
+Dialect = tuple[str | None, str | None, str | None]
+"""A text table's encoding, separator and decimal mark, where they are stated."""
 
 
 def as_name(value: Any) -> Any:
@@ -38,6 +42,14 @@ def as_list(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Names = Annotated[list[Name], BeforeValidator(as_list)]
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError('it needs the name of an encoding, such as "utf-8" or "cp1250"') from None
+    return name
 
 
 def _data_name(value: Any, info: ValidationInfo) -> str | UserFunction:
@@ -91,8 +103,16 @@ class DataSettings(Settings):
     """Whether a table's first row names its columns; by default this is judged from the file."""
     columns: Names = Field(default_factory=list)
     """Names for the columns of a table with no header, which are otherwise 1, 2, and so on."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """A text table's encoding, such as `cp1250`; by default this is judged from the file."""
+    separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    """The character between a text table's cells; by default this is judged from the file."""
+    decimal: Literal[".", ","] | None = None
+    """A text table's decimal mark; by default this is judged from the file."""
     drop: Names = Field(default_factory=list)
     """Columns that are not features."""
+    keep: Names = Field(default_factory=list)
+    """Columns that are features though they look like row numbers or identifiers."""
     categorical: Names = Field(default_factory=list)
     """Columns to read as categories though they look like numbers, dates or identifiers."""
     image_size: Annotated[Count, Field(le=4096)] | None = None
@@ -121,6 +141,10 @@ class DataSettings(Settings):
     def headed(self) -> bool | None:
         """Whether tables have a header, or None where each file has to show it."""
         return False if self.columns and self.header is None else self.header
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.encoding, self.separator, self.decimal
 
     def given(self, *keys: str) -> list[str]:
         """Those of `keys` that are set."""

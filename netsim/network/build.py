@@ -14,7 +14,7 @@ from netsim.network.files import read_once
 from netsim.network.links import Draft, listed, own_terms
 from netsim.network.resolved import Layout
 from netsim.network.settings import NetworkSettings, OutageSettings, SiteLink
-from netsim.network.terms import Pair, Terms, Wiring, label
+from netsim.network.terms import Pair, Repeats, Terms, Wiring, label
 from netsim.network.topologies import MAX_LINKS, generate
 
 MAX_AGENCIES = 1_000_000
@@ -142,9 +142,10 @@ def _described(
     for index, terms in enumerate(wiring.links.values()):
         draft.override(index, terms)
     draft.apply_sites(sites)
-    links = draft.links()
-    if wiring.needs_latency:
-        draft.require_latency(wiring.source)
+    with wiring.minding_unused():
+        links = draft.links()
+        if wiring.needs_latency:
+            draft.require_latency(wiring.source)
     notes = [f"{wiring.source}: {note}" for note in wiring.notes] + draft.trace_notes() + draft.fill_notes()
     if network.transport != "tcp" and any(link.loss for link in links):
         notes.append(f'{wiring.source}: Its loss rates have no effect without transport = "tcp".')
@@ -156,14 +157,15 @@ def _described(
 
 def _wiring(network: NetworkSettings) -> Wiring:
     if network.file is not None:
-        return read_once(_read_file, network.file, "network.file")
+        return read_once(_read_file, network.file, "network.file", network.repeats)
     if network.map is not None:
         return maps.named_map(network.map)
     return listed(network.links or [], network)
 
 
-def _read_file(path: Path) -> Wiring:
-    wiring = maps.read_map(path) if path.suffix.casefold() in maps.SUFFIXES else link_tables.read_links(path)
+def _read_file(path: Path, repeats: Repeats | None) -> Wiring:
+    form = maps.map_format(path)
+    wiring = maps.read_map(path, form, repeats) if form else link_tables.read_links(path, repeats)
     if not 1 <= len(wiring.links) <= MAX_LINKS:
         raise InputError(f"it has {len(wiring.links):,} links; there must be from 1 to {MAX_LINKS:,}")
     return wiring

@@ -1,15 +1,17 @@
 """Tables of links, and tables of round-trip times in long or square form."""
 
+import re
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError, some, suggest
 from netsim.network import columns
-from netsim.network.columns import Column
+from netsim.network.columns import LATENCY_NAMES, RATE_NAMES, Column
 from netsim.network.merging import merge
 from netsim.network.settings import parse_loss
-from netsim.network.terms import Pair, Terms, Wiring, ends
-from netsim.tables import find_column, fold, scan_table
+from netsim.network.terms import Pair, Repeats, Terms, Wiring, ends, label
+from netsim.tables import Reading, find_column, fold, scan_table
 from netsim.units import BANDWIDTH, DURATION, Kind
 
 if TYPE_CHECKING:
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
 _END_WORDS = ("a b", "1 2", "src dst", "source target", "source destination", "from to")
 _END_FORMS = ("{}", "{} region", "{} node", "{} site", "node {}", "node{}", "site {}", "site{}")
 _ENDS = [[form.format(word) for word in words.split()] for form in _END_FORMS for words in _END_WORDS]
-_BANDWIDTH = ("bandwidth", "capacity", "speed", "rate", "throughput", "bw")
-_LATENCY = ("latency", "delay", "one way latency")
+_MEASURED_RATES = ("throughput", "goodput")
+_ONE_WAY = re.compile(r"one\W?way")
+_THERE_AND_BACK = re.compile(r"\b(rtts?|round\W?trips?|pings?)\b")
+_OTHER_QUANTITY = re.compile(rf"\b({'|'.join([*RATE_NAMES, *LATENCY_NAMES])}|jitter|loss|distance)\b")
 _ROUND_TRIP = [
     name
     for word in ("", "avg", "mean", "median", "min")
@@ -31,31 +35,69 @@ _ROUND_TRIP = [
         f"{word} ping",
     )
 ]
-_IN_MILLISECONDS = "Read the round-trip times as milliseconds, since no unit is given."
+_IN_MILLISECONDS = "Read the times as milliseconds, since no unit is given."
 _DIRECT = "Each pair goes direct, with half of its round-trip time each way."
+FORMATS = (
+    "the formats that are read are GraphML, GML, networkx's node-link JSON and edge lists, and tables of "
+    "links or of round-trip times; the maps of SNDlib and the Topology Zoo can be named in network.map"
+)
 
 
-def read_links(path: Path) -> Wiring:
-    table = scan_table(path, header=True)
+def read_links(path: Path, repeats: Repeats | None) -> Wiring:
+    table = scan_table(path, Reading(header=_has_header, is_unit=columns.is_unit, expected=FORMATS))
+    if not table.headed:
+        if table.title[:1] not in ("", "#", "%"):
+            raise InputError(f"it starts with {table.title[:80]!r}, and has no header; {FORMATS}")
+        first, second, *_ = table.frame
+        return _long(table, first, second, repeats)
     # The square is tried first because it may have sites called a and b.
     if side := _side(table):
         return _square(table, side)
-    for names in _ENDS:
-        first, second = (find_column(table.frame, name) for name in names)
-        if first and second:
-            return _long(table, first, second)
+    if ends_at := _end_columns(list(table.frame)):
+        return _long(table, *ends_at, repeats)
     raise InputError(
         "it needs columns for the two ends of a link, such as `a` and `b` or `src` and `dst`, or else a "
         "square of round-trip times with the sites along the top and down the side; "
-        f"its columns are {some(table.frame)}"
+        f"its columns are {some(table.frame)}; {FORMATS}"
     )
 
 
-def _long(table: "Table", first: str, second: str) -> Wiring:
+def _end_columns(headers: list[str]) -> tuple[str, str] | None:
+    for names in _ENDS:
+        first, second = (find_column(headers, name) for name in names)
+        if first and second:
+            return first, second
+    return None
+
+
+def _has_header(rows: list[list[str]]) -> bool:
+    """False for an edge list, whose first row is two nodes and perhaps some numbers, as the others are."""
+    first, *others = rows
+    nodes, rest = first[:2], first[2:]
+    if len(nodes) < 2 or not all(nodes) or not all(cell[:1].isdigit() for cell in rest):
+        return True
+    # A square of numbered sites has the same numbers down its side.
+    if rest and 2 * len({row[0] for row in others}.intersection(first[1:])) > len(others) > 1:
+        return True
+    if all(map(str.isdecimal, nodes)):
+        return False
+    recurs = any(node in row[:2] for row in others for node in nodes)
+    if rest or not _end_columns(nodes):
+        return bool(others) and not recurs
+    if recurs and nodes not in others and nodes[::-1] not in others:
+        raise InputError(
+            f"its first row could be a header or the link {label((nodes[0], nodes[1]))}; start the file "
+            "with the header `source`, `target`, above that row if it is a link, and otherwise in its place"
+        )
+    return True
+
+
+def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> Wiring:
     used = {first, second}
+    headers = [header for header in table.frame if header not in used]
 
     def read(kind: Kind, *names: str) -> list[float | None] | None:
-        if column := columns.find(table, kind, *names):
+        if column := columns.find(headers, kind, *names):
             used.add(column.header)
             return columns.quantities(table, column, kind)
         return None
@@ -63,35 +105,70 @@ def _long(table: "Table", first: str, second: str) -> Wiring:
     names, notes = _names(table, first, second)
     pairs: list[Pair] = list(zip(*names, strict=True))
     gaps: list[float | None] = [None] * len(pairs)
-    both = read(BANDWIDTH, *_BANDWIDTH) or gaps
+    # The empty name finds a header that is only a unit, such as "Mbps".
+    both = read(BANDWIDTH, *RATE_NAMES, "") or gaps
     forward, backward = (
         [own or shared for own, shared in zip(read(BANDWIDTH, name) or gaps, both, strict=True)]
         for name in ("a to b", "b to a")
     )
-    latencies = read(DURATION, *_LATENCY)
-    round_trip = None if latencies else columns.find(table, DURATION, *_ROUND_TRIP)
+    rate_headers = used - {first, second}
+    latencies = read(DURATION, *LATENCY_NAMES)
+    round_trip = None if latencies else columns.find(headers, DURATION, *_ROUND_TRIP, ranked=True)
     if round_trip:
         used.add(round_trip.header)
-        latencies, assumed = _halved(table, round_trip)
+        latencies, assumed = _latencies(table, round_trip, legs=2)
         notes += [_DIRECT, _IN_MILLISECONDS] if assumed else [_DIRECT]
     losses = gaps
-    if header := find_column(table.frame, "loss", "loss (%)", "loss %", "loss percent"):
+    if header := find_column(headers, "loss", "loss (%)", "loss %", "loss percent"):
         used.add(header)
         sign = "" if header.casefold() == "loss" else "%"
         losses = columns.cells(
             table, header, lambda cell: parse_loss(f"{str(cell).removesuffix(sign)}{sign}")
         )
     terms = map(Terms, forward, backward, latencies or gaps, losses, read(DURATION, "jitter") or gaps)
-    links, merged = merge(zip(pairs, terms, strict=True), measured=bool(round_trip))
-    unused = _unused(table, used)
+    unused = [header for header in headers if header not in used]
+    if repeats is None:
+        repeats = "measurements" if round_trip else _judge_repeats(table, pairs, rate_headers, unused)
+    links, merged = merge(zip(pairs, terms, strict=True), measured=repeats == "measurements")
     return Wiring(
         table.path.name,
         ends(pairs),
         links,
-        notes=notes + unused + merged,
+        notes=notes + columns.unused_note(unused) + merged,
         forwarding=not round_trip,
         # A column that was not understood may be the latency, so zero is only assumed when there is none.
         needs_latency=bool(latencies or unused),
+        unused=unused,
+    )
+
+
+def _judge_repeats(table: "Table", pairs: list[Pair], rates: set[str], others: list[str]) -> Repeats:
+    """Whether the rows of one pair are links side by side, or one link measured again."""
+    rows = defaultdict(list)
+    for row, pair in enumerate(pairs):
+        rows[pair].append(row)
+    repeated = {pair: group for pair, group in rows.items() if len(group) > 1 and pair[0] != pair[1]}
+
+    def varies(header: str, least_rows: int = 2) -> bool:
+        codes, _ = table.frame[header].factorize()
+        return any(len(group) >= least_rows and len(set(codes[group])) > 1 for group in repeated.values())
+
+    if not repeated or not rates or columns.find(rates, BANDWIDTH, *_MEASURED_RATES):
+        return "measurements"
+    telling = [header for header in others if varies(header)]
+    dated = any(map(table.holds_dates, telling))
+    # A capacity is a link's own, so its date may as well be when that link was laid.
+    if columns.find(rates, BANDWIDTH, "capacity"):
+        if not dated:
+            return "parallel"
+    elif dated:
+        return "measurements"
+    elif not telling and not any(varies(header, least_rows=3) for header in rates):
+        return "parallel"
+    pair, group = max(repeated.items(), key=lambda item: len(item[1]))
+    raise InputError(
+        f'it lists {label(pair)} {len(group)} times; set network.repeats = "parallel" if those are separate '
+        'links, whose rates add, or "measurements" if they measure one link, whose median counts'
     )
 
 
@@ -107,13 +184,17 @@ def _side(table: "Table") -> str | None:
 
 def _has_numbers(table: "Table", sites: set[str]) -> bool:
     """False for a list of links between nodes that are called a and b, like its own columns."""
-    cells = (table.frame[header].dropna() for header in table.frame if fold(header) in sites)
-    return all(column.empty or str(column.iloc[0])[0] in "0123456789-." for column in cells)
+    firsts = (table.frame[header].dropna().iloc[:20] for header in table.frame if fold(header) in sites)
+    numeric = [str(cell)[0] in "0123456789-." for cells in firsts for cell in cells]
+    return 2 * sum(numeric) > len(numeric)
 
 
 def _square(table: "Table", side: str) -> Wiring:
     (sites,), notes = _names(table, side)
     top = {fold(header): header for header in table.frame if header != side}
+    if len(top) < table.frame.shape[1] - 1:
+        twice = next(header for header in table.frame if header not in (side, *top.values()))
+        raise InputError(f"`{twice}` and `{top[fold(twice)]}` are one site; give it one column")
     for row, site in enumerate(sites):
         if fold(site) not in top:
             raise InputError(
@@ -123,9 +204,8 @@ def _square(table: "Table", side: str) -> Wiring:
     # In an upper triangle the last site's row is empty, so it is often left out.
     if fold(last) not in map(fold, [side, *sites]) and table.frame[top[fold(sites[0])]][1:].isna().all():
         targets.append(last)
-    # The corner may name the unit, as in "rtt (s)".
-    corner = columns.find(table, DURATION, *_ROUND_TRIP)
-    times = {site: _halved(table, Column(top[fold(site)], corner and corner.unit)) for site in targets}
+    legs, unit = _corner(side, table.title)
+    times = {site: _latencies(table, Column(top[fold(site)], unit), legs) for site in targets}
     rows = (
         ((source, target), Terms(latency=latencies[row]))
         for row, source in enumerate(sites)
@@ -134,24 +214,46 @@ def _square(table: "Table", side: str) -> Wiring:
         if latencies[row] and source != target
     )
     links, merged = merge(rows, measured=True)
-    notes += [_DIRECT, _IN_MILLISECONDS] if any(assumed for _, assumed in times.values()) else [_DIRECT]
-    notes += _unused(table, {side, *(top[fold(site)] for site in targets)})
+    notes.append(_DIRECT if legs == 2 else "Each pair goes direct, with its one-way latency.")
+    if any(assumed for _, assumed in times.values()):
+        notes.append(_IN_MILLISECONDS)
+    used = {side, *(top[fold(site)] for site in targets)}
+    notes += columns.unused_note(header for header in table.frame if header not in used)
     return Wiring(table.path.name, list(times), links, notes=notes + merged, forwarding=False)
 
 
-def _unused(table: "Table", used: set[str]) -> list[str]:
-    headers = [header for header in table.frame if header not in used]
-    return [f"Did not use these columns: {some(headers, 12)}."] if headers else []
+def _corner(header: str, title: str) -> tuple[int, str | None]:
+    """How many legs of a trip a square's times cover, and their unit, by what its corner or title says."""
+    unit = columns.stated_unit(header, DURATION)
+    legs, puzzle = 2, None
+    if unit is None and (re.search(r"[(\[%]", header) or columns.stated_unit(header, BANDWIDTH)):
+        puzzle = header
+    for text in (header, title):
+        if _THERE_AND_BACK.search(fold(text)):
+            break
+        if _ONE_WAY.search(fold(text)):
+            legs = 1
+            break
+        if _OTHER_QUANTITY.search(fold(text)):
+            puzzle = text
+            break
+    if puzzle:
+        raise InputError(
+            f"it says `{puzzle[:80]}`, and a square is read only as times that are known to be round trips or "
+            "one way. If these are, write `rtt (ms)` or `one-way latency (ms)` in the corner, with the unit "
+            "that they are in; anything else goes in a table of links, with a row for each pair"
+        )
+    return legs, unit
 
 
-def _halved(table: "Table", column: Column) -> tuple[list[float | None], bool]:
-    """One-way latencies from round trips, and whether their unit had to be assumed."""
-    column, assumed = columns.assuming(table, column, "ms")
-    return [time and time / 2 for time in columns.quantities(table, column, DURATION)], assumed
+def _latencies(table: "Table", column: Column, legs: int) -> tuple[list[float | None], bool]:
+    """One-way latencies from the times of trips of so many legs, and whether their unit had to be assumed."""
+    column, assumed = columns.assuming(table, column, DURATION, "ms")
+    return [time and time / legs for time in columns.quantities(table, column, DURATION)], assumed
 
 
 def _names(table: "Table", *headers: str) -> tuple[list[list[str]], list[str]]:
-    """Columns of node names, and the notes so far. `LEEDS` is the node first written as `Leeds`."""
+    """Columns of node names, and the notes so far. `LEEDS.` is the node first written as `Leeds`."""
     typed = []
     for header in headers:
         cells = table.names(header)
@@ -160,7 +262,7 @@ def _names(table: "Table", *headers: str) -> tuple[list[list[str]], list[str]]:
         typed.append(cells.tolist())
     first: dict[str, str] = {}
     spellings = dict.fromkeys(name for row in zip(*typed, strict=True) for name in row)
-    node = {name: first.setdefault(fold(name), name) for name in spellings}
+    node = {name: first.setdefault(fold(name).rstrip("."), name) for name in spellings}
     respelt = [f"{name} as {node[name]}" for name in node if node[name] != name]
     notes = [*table.notes, f"Read {some(respelt, 4)}."] if respelt else list(table.notes)
     return [[node[name] for name in names] for names in typed], notes

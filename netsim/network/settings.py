@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, Wi
 
 from netsim import units
 from netsim.network.presets import PresetName
+from netsim.network.terms import Repeats
 from netsim.network.topologies import Topology, check_parameters
 from netsim.settings import Bandwidth, Count, Duration, ExistingPath, Keyword, Settings, Size, Spread, keyword
 
@@ -147,6 +148,8 @@ class NetworkSettings(LinkKeys):
     """The links one by one, in place of a topology."""
     file: ExistingPath | None = None
     """A GraphML or GML map, a table of links or a table of round-trip times, in place of a topology."""
+    repeats: Annotated[Repeats, Keyword] | None = None
+    """Whether a pair's several entries in `file` are `parallel` links or `measurements`; judged by default."""
     map: str | None = None
     """A map from TopoHub, such as `topozoo/Geant2012`, in place of a topology."""
     bandwidth: Spread[Bandwidth] | None = None
@@ -187,6 +190,8 @@ class NetworkSettings(LinkKeys):
     def _every_key_is_used(self) -> Self:
         if len(sources := self.given("topology", "links", "file", "map")) > 1:
             raise ValueError(f"`{sources[0]}` and `{sources[1]}` each describe the whole network; keep one")
+        if self.repeats is not None and self.file is None:
+            raise ValueError("`repeats` applies only to a `file`; remove it")
         check_parameters(self.topology, self.degree, self.p)
         if self.hub_bandwidth is not None and not self.star:
             raise ValueError("`hub_bandwidth` applies only to a star; remove it")

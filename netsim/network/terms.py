@@ -1,10 +1,12 @@
 """What one source says about a link, before the gaps are filled from the next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from netsim.engine import RateTrace
+from netsim.errors import InputError, some
 
 
 class Trace(NamedTuple):
@@ -14,11 +16,12 @@ class Trace(NamedTuple):
     mean: float
     peak: float
     notes: tuple[str, ...] = ()
-    """The lines of its file that were skipped."""
+    """What was skipped or assumed in its file."""
 
 
 Capacity = float | Trace
 Pair = tuple[str, str]
+Repeats = Literal["parallel", "measurements"]
 
 
 class Terms(NamedTuple):
@@ -54,6 +57,22 @@ class Wiring:
     forwarding: bool = True
     needs_latency: bool = True
     """False where leaving a latency out means zero."""
+    unused: list[str] = field(default_factory=list)
+    """Columns or attributes that were not understood, and so might hold what seems to be missing."""
+
+    @contextmanager
+    def minding_unused(self) -> Iterator[None]:
+        """Keeps an error about a gap from advising a default in place of the file's own figures."""
+        try:
+            yield
+        except InputError as error:
+            if not self.unused:
+                raise
+            raise InputError(
+                f"{self.source} has {some(self.unused, 12)}, which could not be used. If one of them holds the "
+                "links' rate or time, name it for that with the unit that it is in, as in bandwidth_mbps, "
+                f"latency_ms (one way) or, in a table's header, rtt_ms. If none does: {error}"
+            ) from None
 
 
 def ends(pairs: Iterable[Pair]) -> list[str]:

@@ -1,16 +1,18 @@
 """Rates over time, from Mahimahi's packet times or from time and rate columns."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from netsim import units
 from netsim.engine import RateTrace
 from netsim.errors import InputError, some
 from netsim.network import columns
 from netsim.network.columns import Column
 from netsim.network.terms import Trace
-from netsim.tables import scan_table
+from netsim.tables import Reading, scan_table
 from netsim.units import BANDWIDTH, DURATION, Kind
 
 if TYPE_CHECKING:
@@ -22,38 +24,71 @@ MAX_BINS = 5_000_000
 
 _RATE = BANDWIDTH._replace(zero_allowed=True)
 _TIME_NAMES = ("time", "timestamp", "elapsed", "t")
-_RATE_NAMES = ("rate", "bandwidth", "throughput", "bitrate", "speed", "capacity", "bw")
+_FORMATS = (
+    "a trace is one column of packet times in milliseconds (Mahimahi), or two columns such as "
+    "`time (s)` and `rate (Mbit/s)`"
+)
 
 
 def read_trace(path: Path) -> Trace:
-    table = scan_table(path)
-    return _from_table(table)._replace(notes=tuple(table.notes))
+    table = scan_table(path, Reading(is_unit=columns.is_unit, expected=_FORMATS))
+    if table.frame.shape[1] == 1:
+        return _from_packets(table)._replace(notes=tuple(table.notes))
+    time, rate, notes = _named_columns(table) if table.headed else _bare_columns(table)
+    return _from_rates(table, time, rate)._replace(
+        notes=(*table.notes, *(f"{path.name}: {note}" for note in notes))
+    )
 
 
-def _from_table(table: "Table") -> Trace:
+def _bare_columns(table: "Table") -> tuple[Column, Column, list[str]]:
+    if table.frame.shape[1] != 2:
+        raise InputError(f"it has {table.frame.shape[1]} columns and no header; {_FORMATS}")
+    first, second = map(Column, table.frame)
+    time, in_seconds = columns.assuming(table, first, DURATION, "s")
+    rate, in_megabits = columns.assuming(table, second, _RATE, "Mbit/s")
+    assumed = " and ".join(["the times as seconds"] * in_seconds + ["the rates as Mbit/s"] * in_megabits)
+    note = f"Read {assumed}, since no unit is given; a header such as `time (ms),rate (B/s)` states others."
+    return time, rate, [note] if assumed else []
+
+
+def _named_columns(table: "Table") -> tuple[Column, Column, list[str]]:
     headers = list(table.frame)
-    if len(headers) == 1:
-        return _from_packets(table)
-    if not table.headed and len(headers) == 2:
-        return _from_rates(table, Column(headers[0], "s"), Column(headers[1], "Mbit/s"))
-    # The empty name finds a header that is only a unit, such as "seconds" or "Mbps".
-    time, rate = columns.find(table, DURATION, *_TIME_NAMES, ""), columns.find(table, _RATE, *_RATE_NAMES, "")
-    if not time or not rate:
-        raise InputError(
-            "a trace needs one column of packet times in milliseconds (Mahimahi), or two columns such as "
-            f"`time (s)` and `rate (Mbit/s)`; its columns are {some(headers)}"
-        )
-    return _from_rates(table, time, rate)
+    # The empty name finds a header that is only a unit, such as "seconds".
+    time = columns.find(headers, DURATION, *_TIME_NAMES, "", ranked=True)
+    if time is None and len(dated := list(filter(table.holds_dates, headers))) == 1:
+        time = Column(dated[0])
+    if time is None:
+        raise InputError(f"{_FORMATS}; its columns are {some(headers)}")
+    others = [header for header in headers if header != time.header]
+    rate = columns.find(others, _RATE, "rate") or _only_rate(table, others)
+    return time, rate, columns.unused_note(header for header in others if header != rate.header)
+
+
+def _only_rate(table: "Table", headers: list[str]) -> Column:
+    """The one column with the unit of a rate. A name is no guide: `speed` may be the vehicle's."""
+    every = [Column(header, columns.stated_unit(header, _RATE)) for header in headers]
+    first_row = table.frame.iloc[0]
+    with_unit = [c for c in every if c.unit or columns.unit_in_cell(first_row[c.header], _RATE)]
+    if len(with_unit) == 1:
+        return with_unit[0]
+    if len(every) == 1 and (named := columns.find(headers, _RATE, *columns.RATE_NAMES)):
+        return named
+    if len(every) == 1:
+        raise InputError(f"`{headers[0]}` does not have the unit of a rate; {_FORMATS}")
+    raise columns.which(with_unit or every, _RATE, "rate")
 
 
 def _from_packets(table: "Table") -> Trace:
     """Each line is a millisecond at which one packet may pass, and the last is when the trace repeats."""
     (header,) = table.frame
-    column = columns.find(table, DURATION, *_TIME_NAMES, "") if table.headed else Column(header)
-    if column is None or column.unit not in (None, "ms"):
+    column = columns.find([header], DURATION, *_TIME_NAMES, "") if table.headed else Column(header)
+    stated = {column and column.unit, *columns.units_in_title(table, DURATION)} - {None}
+    in_ms = all(units.parse(f"1 {unit}", DURATION) == 1e-3 for unit in stated)
+    if column is None or not in_ms or columns.units_in_title(table, _RATE):
         raise InputError(
-            f"it starts with {header!r}, and one column is read as Mahimahi's packet times in milliseconds; "
-            "correct or delete that line, or, if the numbers are rates, add a column of times before them"
+            f"it starts with {table.title[:80] or header!r}, and one column is read as Mahimahi's packet times in "
+            "milliseconds; if they are that, delete that line, and if they are rates, add a column of times "
+            "before them"
         )
     if header in table.doubts:
         raise InputError(table.doubts[header])
@@ -80,12 +115,44 @@ def _from_packets(table: "Table") -> Trace:
 
 def _from_rates(table: "Table", time: Column, rate: Column) -> Trace:
     """Each rate holds until the next row, and the last for as long as the one before it."""
-    times, rates = _complete(table, time, DURATION), _complete(table, rate, _RATE)
+    times = (
+        _elapsed(table, time.header) if table.holds_dates(time.header) else _complete(table, time, DURATION)
+    )
+    rates = _complete(table, rate, _RATE)
     _require_order(table, time.header, times)
     latest = np.append(np.diff(times) > 0, True)
     times, rates = times[latest] - times[0], rates[latest]
     last_step = times[-1] - times[-2] if len(times) > 1 else 1.0
     return _trace(np.append(times, times[-1] + last_step), rates)
+
+
+def _elapsed(table: "Table", header: str) -> np.ndarray:
+    """Seconds since the first row, from dates with times or from times of day."""
+    import pandas as pd
+
+    cells = table.frame[header]
+    if re.fullmatch(r"\d+:\d+", str(cells.iloc[0])):
+        raise InputError(
+            f"{table.cell(0, header)}: {cells.iloc[0]!r} could be hours and minutes, or minutes and seconds; "
+            "write all three, as in 00:05:00"
+        )
+    # Whether the day or the month comes first matters only if the date changes, and not after a year.
+    orders = (False,) if re.match(r"\d{4}", str(cells.iloc[0])) else (False, True)
+    readings = []
+    for dayfirst in orders:
+        moments = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
+        if (unread := moments.isna().to_numpy()).any():
+            raise InputError(
+                f"{table.cell(int(unread.argmax()), header)}: it needs a time; correct or delete it"
+            )
+        readings.append((moments - moments.iloc[0]).dt.total_seconds().to_numpy())
+    if (differ := readings[0] != readings[-1]).any():
+        row = int(differ.argmax())
+        raise InputError(
+            f"{table.cell(row, header)}: {cells.iloc[row]!r} could have the day or the month first; "
+            "write the dates as in 2031-03-01"
+        )
+    return readings[0]
 
 
 def _complete(table: "Table", column: Column, kind: Kind) -> np.ndarray:
@@ -101,7 +168,8 @@ def _require_order(table: "Table", header: str, times: np.ndarray) -> None:
     if (backwards := np.diff(times) < 0).any():
         row = int(backwards.argmax()) + 1
         raise InputError(
-            f"{table.cell(row, header)}: it is earlier than the row above; sort the rows by time"
+            f"{table.cell(row, header)}: it is earlier than the row above; if the clock started again there, "
+            "as at midnight, write times that run on, and otherwise sort the rows by time"
         )
 
 

@@ -1,10 +1,7 @@
 """A text file or a worksheet as a grid of text cells, before anything is known of what they mean."""
 
-import csv
 import datetime
-import io
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,11 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from netsim.errors import InputError, suggest
+from netsim.tables.text import split_rows
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u200b\u202f\u3000\ufeff"
-_SPACED_NUMBERS = re.compile(r" *-?\d+(,\d+)?( +-?\d+(,\d+)?)+ *")
-_SAMPLE_LINES = 12
 _ROWS_AT_ONCE = 500
 
 
@@ -49,32 +44,9 @@ def strip(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim(cells, _PADDING)
 
 
-def text_grid(path: Path) -> Grid:
-    text = _decode(path)
-    separator = _separator(text)
-    if separator == " ":
-        text = text.replace("\t", " ")
-    # Lines are read from bytes because a StringIO takes four bytes for each character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode() + b"\n\n"), encoding="utf-8")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    del text
+def text_grid(text: str, separator: str | None, path: Path) -> Grid:
     ends: list[int] = []
-
-    def rows() -> Iterator[list[str]]:
-        row: list[str] = []
-        for row in reader:
-            ends.append(reader.line_num)
-            yield row
-        # Only an open quote can have swallowed the blank line that was added at the end.
-        if row:
-            ends.pop()
-            raise csv.Error("a value runs to the end of the file")
-
-    try:
-        cells = _gather(rows())
-    except csv.Error as error:
-        line = ends[-1] + 1 if ends else 1
-        raise InputError(f'{path}, line {line}: {error}; look for a " that is never closed') from None
+    cells = _gather(split_rows(text, separator, path, ends))
     return _grid(cells, np.array([0, *ends])[:-1] + 1)
 
 
@@ -108,38 +80,6 @@ def as_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else str(value)
-
-
-def _decode(path: Path) -> str:
-    from charset_normalizer import from_bytes
-
-    fits = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    # A few accents give the guesser little to go on, so Unicode, and then Western text, win if they fit.
-    likely = [fit for fit in fits if "utf" in fit.encoding or (fit.encoding == "cp1252" and fit.chaos < 0.25)]
-    best = min(likely, key=lambda fit: _ENCODINGS.index(fit.encoding), default=fits.best())
-    if best is None or "\0" in str(best)[:4]:
-        raise InputError(f"{path} is not a table in a known format or encoding; save it as CSV in UTF-8")
-    return str(best)
-
-
-def _separator(text: str) -> str:
-    """The cell separator, judged from rows far enough down to be past any title."""
-    lines = [line for line in re.split("[\r\n]+", text[:200_000])[:200] if line.strip(" \t,;|`")]
-    if len(text) > 200_000:
-        lines = lines[:-1] or lines
-    sample = "\n".join(line[:400] for line in lines[len(lines) // 3 :][:_SAMPLE_LINES])
-    sample = re.sub('"[^"]*"', "x", sample).replace('"', "").replace("'", "")
-    rows = sample.splitlines()
-    # Only a mark on most lines can be the separator. Usually that leaves nothing to decide.
-    candidates = [mark for mark in ",;\t|" if sum(mark in row for row in rows) >= max(1, len(rows) / 2)]
-    if candidates == [","] and all(map(_SPACED_NUMBERS.fullmatch, rows)):
-        return " "
-    if len(candidates) < 2:
-        return candidates[0] if candidates else " "
-    from clevercsv import Detector
-
-    dialect = Detector().detect(sample, delimiters=candidates)
-    return (dialect and dialect.delimiter) or candidates[-1]
 
 
 def _gather(rows: Iterable[list[str]]) -> pa.Array:

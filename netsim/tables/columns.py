@@ -38,20 +38,24 @@ class Doubt(NamedTuple):
     row: int
     value: str
     problem: str
+    about_mark: bool = False
+    """Whether the cells are surely numbers, and only their decimal mark is in doubt."""
 
 
 class Column:
     """One column's cells. Their reading waits for the decimal mark, which other columns may settle."""
 
-    def __init__(self, cells: pa.Array) -> None:
+    def __init__(self, cells: pa.Array, decimal: str | None = None) -> None:
         self._cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING, cells.type)), None, cells)
         self._is_na = pc.equal(cells, "NA")
-        self._plain = _plain_numbers(self._cells)
+        self._plain = None if decimal == "," else _plain_numbers(self._cells)
         if self._plain is None:
             self._tidy = _tidy(self._cells)
             self._fits = {mark: _matches(self._tidy, pattern) for mark, pattern in _SPELLINGS.items()}
+            self._decimal = decimal
             self._present = self._tidy.is_valid().to_numpy(zero_copy_only=False)
             self.marks = {mark for mark, fits in self._fits.items() if fits[self._present].all()}
+            self.marks &= set(decimal or _SPELLINGS)
         else:
             grouped = pc.all(pc.match_substring_regex(self._cells[:1000], _SPELLINGS[","]), min_count=0)
             self.marks = {".", ","} if grouped.as_py() else {"."}
@@ -88,7 +92,7 @@ class Column:
     def _ambiguous(self, row: int) -> Doubt:
         value = self._cells[row].as_py()
         whole, decimal = re.sub("[.,]", "", value), value.replace(",", ".") + "0"
-        return Doubt(row, value, f"could be {whole} or {decimal}; write the column one of those ways")
+        return Doubt(row, value, f"could be {whole} or {decimal}; write the column one of those ways", True)
 
     def _stray_cell(self) -> Doubt | None:
         numeric = self._fits["."] | self._fits[","]
@@ -97,11 +101,11 @@ class Column:
         if (words := self._present & ~numeric).any():
             row = int(words.argmax())
             problem = "is not a number, as the rest are; correct it, empty the cell or delete the row"
-        else:
-            usual = max(self._fits.values(), key=np.count_nonzero)
-            row = int((self._present & ~usual).argmax())
-            problem = "has another decimal mark than the rest; use one mark throughout"
-        return Doubt(row, self._cells[row].as_py(), problem)
+            return Doubt(row, self._cells[row].as_py(), problem)
+        usual = self._decimal or max(self._fits, key=lambda mark: self._fits[mark].sum())
+        row = int((self._present & ~self._fits[usual]).argmax())
+        problem = f"has another decimal mark than {usual!r}; use one mark throughout"
+        return Doubt(row, self._cells[row].as_py(), problem, True)
 
 
 def _plain_numbers(cells: pa.Array) -> np.ndarray | None:

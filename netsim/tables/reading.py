@@ -1,8 +1,10 @@
 """From a file of any supported format to one `Table`."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from netsim.errors import InputError, some
-from netsim.tables import fold
-from netsim.tables.cells import as_text, sheet_grid, strip, text_grid
+from netsim.tables import DATE, Reading, mostly
+from netsim.tables.cells import Grid, as_text, sheet_grid, strip, text_grid
 from netsim.tables.columns import Column
 from netsim.tables.layout import Layout, find_layout
+from netsim.tables.text import NotATable, decode
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ACCENTED = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
 _Columns = list[tuple[str, Column | np.ndarray]]
 
 
@@ -31,9 +35,13 @@ class Table:
     line_word: str
     headed: bool
     notes: list[str] = field(default_factory=list)
+    title: str = ""
+    """The text that was skipped above the table."""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
     doubts: dict[str, str] = field(default_factory=dict)
     """For each column that was left as text though it looks numeric, the message that says why."""
+    surely_numeric: set[str] = field(default_factory=set)
+    """Those of the `doubts` that are only about a decimal mark."""
     _columns: dict[str, Column | np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def names(self, column: str) -> pd.Series:
@@ -43,12 +51,16 @@ class Table:
             cells = Column(pa.array(map(as_text, cells.tolist()), pa.large_string()))
         return cells.names().to_pandas()
 
+    def holds_dates(self, column: str) -> bool:
+        """Whether a column is of dates, times of day, or both."""
+        return mostly(DATE, self.frame[column].dropna().iloc[:1000].astype(str).tolist())
+
     def cell(self, row: int, column: str) -> str:
         """The start of a message about one cell."""
         return f"{self.path}, {self.line_word} {self.lines[row]}, column `{column}`"
 
 
-def scan(path: Path, sheet: str | None, header: bool | None, names: Sequence[str]) -> Table:
+def scan(path: Path, reading: Reading) -> Table:
     try:
         # Exports are often misnamed, so the first bytes tell the format.
         with path.open("rb") as file:
@@ -56,27 +68,24 @@ def scan(path: Path, sheet: str | None, header: bool | None, names: Sequence[str
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); it needs to be a table's file") from None
     in_workbook = signature in _WORKBOOK_SIGNATURES
-    if sheet is not None and not in_workbook:
-        raise InputError(f"{path} is not a workbook, so it has no sheet `{sheet}`; remove `sheet`")
+    if reading.sheet is not None and not in_workbook:
+        raise InputError(f"{path} is not a workbook, so it has no sheet `{reading.sheet}`; remove `sheet`")
     if signature.startswith(b"\x1f\x8b"):
         raise InputError(f"{path} is compressed; unpack it first")
-    if signature == b"PAR1":
-        columns, count = _parquet_columns(path)
-        table = Table(path, str(path), np.arange(count) + 1, "row", headed=True)
-    else:
-        grid, sheets = sheet_grid(path, sheet) if in_workbook else (text_grid(path), [])
-        place = f"{path} (sheet `{sheets[0]}`, not {some(sheets[1:])})" if sheets[1:] else str(path)
-        layout = find_layout(grid, header, place)
-        columns = _grid_columns(layout)
-        line_word = "row" if in_workbook else "line"
-        notes = [f"read sheet `{sheets[0]}`, not {some(sheets[1:])}"] if sheets[1:] else []
-        notes = [f"{path.name}: {note}" for note in notes + layout.notes]
-        table = Table(path, place, layout.body.lines, line_word, layout.names is not None, notes)
-    if names:
-        if len(names) != len(columns):
-            raise InputError(f"{path} has {len(columns)} columns, and {len(names)} names are given for them")
-        columns = [(name, column) for name, (_, column) in zip(names, columns, strict=True)]
-    return _typed(table, columns)
+    try:
+        if signature == b"PAR1":
+            columns, count = _parquet_columns(path)
+            table = Table(path, str(path), np.arange(count) + 1, "row", headed=True)
+        else:
+            grid, place, notes = (_sheet if in_workbook else _text)(path, reading)
+            layout = find_layout(grid, reading, place)
+            columns = _grid_columns(layout, None if in_workbook else reading.decimal)
+            line_word = "row" if in_workbook else "line"
+            notes = [f"{path.name}: {note}" for note in notes + layout.notes]
+            table = Table(path, place, layout.body.lines, line_word, bool(layout.names), notes, layout.title)
+        return _typed(table, columns, reading)
+    except NotATable as error:
+        raise InputError(f"{error}; {reading.expected}") from None
 
 
 def scan_frame(frame: pd.DataFrame) -> Table:
@@ -91,21 +100,42 @@ def scan_frame(frame: pd.DataFrame) -> Table:
         for name, cells in frame.items()
     ]
     place = "the DataFrame"
-    return _typed(Table(Path(place), place, np.arange(len(frame)) + 1, "row", headed=True), columns)
+    table = Table(Path(place), place, np.arange(len(frame)) + 1, "row", headed=True)
+    return _typed(table, columns, Reading())
 
 
 def _text_column(values: Iterable[object]) -> Column:
     return Column(strip(pa.array(map(as_text, values), pa.large_string())))
 
 
-def _grid_columns(layout: Layout) -> _Columns:
-    names, body, _ = layout
+def _sheet(path: Path, reading: Reading) -> tuple[Grid, str, list[str]]:
+    """The cells, what to call their place, and notes on what was chosen."""
+    grid, (sheet, *others) = sheet_grid(path, reading.sheet)
+    choice = f"sheet `{sheet}`, not {some(others)}"
+    return (grid, f"{path} ({choice})", [f"read {choice}"]) if others else (grid, str(path), [])
+
+
+def _text(path: Path, reading: Reading) -> tuple[Grid, str, list[str]]:
+    text, encoding = decode(path, reading.encoding)
+    notes = []
+    # A file does not say which code page it is in, and only its reader can tell `Győr` from `Gyõr`.
+    if reading.encoding is None and "utf" not in encoding and not text.isascii():
+        words = dict.fromkeys(match[0] for match in islice(_ACCENTED.finditer(text), 100))
+        notes.append(
+            f"read as {encoding}, with words such as {', '.join(islice(words, 3))}; if they are garbled, "
+            f"save it as UTF-8{reading.or_set('encoding')}"
+        )
+    return text_grid(text, reading.separator, path), str(path), notes
+
+
+def _grid_columns(layout: Layout, decimal: str | None) -> _Columns:
+    names, body = layout.names, layout.body
     columns: _Columns = []
     for index in range(max(len(names or ()), body.spans.max())):
         name = str(index + 1) if names is None else " ".join("".join(names[index : index + 1]).split())
         cells = body.column(index)
         if name or cells.unique().to_pylist() != [""]:
-            columns.append((name or f"unnamed {index + 1}", Column(cells)))
+            columns.append((name or f"unnamed {index + 1}", Column(cells, decimal)))
     return columns
 
 
@@ -130,13 +160,24 @@ def _parquet_columns(path: Path) -> tuple[_Columns, int]:
     return columns, stored.num_rows
 
 
-def _typed(table: Table, columns: _Columns) -> Table:
-    counts = Counter(fold(name) for name, _ in columns)
-    if repeated := [name for name, _ in columns if counts[fold(name)] > 1]:
-        raise InputError(
-            f"{table.place} has {counts[fold(repeated[0])]} columns called `{repeated[0]}`; "
-            "give the table one header row, with a different name for each column"
-        )
+def _named(columns: _Columns, table: Table, reading: Reading) -> _Columns:
+    if reading.names:
+        if len(reading.names) != len(columns):
+            raise InputError(
+                f"{table.path} has {len(columns)} columns, and {len(reading.names)} names are given for them"
+            )
+        columns = [(name, column) for name, (_, column) in zip(reading.names, columns, strict=True)]
+    for name, count in Counter(name for name, _ in columns).items():
+        if count > 1:
+            raise NotATable(
+                f"{table.place} has {count} columns called `{name}`, and needs one header row with a "
+                "different name for each"
+            )
+    return columns
+
+
+def _typed(table: Table, columns: _Columns, reading: Reading) -> Table:
+    columns = _named(columns, table, reading)
     settled = [column.marks for _, column in columns if isinstance(column, Column) and len(column.marks) == 1]
     marks = set().union(*settled)
     series = {}
@@ -144,6 +185,9 @@ def _typed(table: Table, columns: _Columns) -> Table:
         values, doubt = column.read(marks) if isinstance(column, Column) else (column, None)
         if doubt:
             table.doubts[name] = f"{table.cell(doubt.row, name)}: {doubt.value[:60]!r} {doubt.problem}"
+            if doubt.about_mark:
+                table.doubts[name] += reading.or_set("decimal") if table.line_word == "line" else ""
+                table.surely_numeric.add(name)
         series[name] = _narrowed(values) if isinstance(values, np.ndarray) else values.to_pandas()
     table.frame, table._columns = pd.DataFrame(series, copy=False), dict(columns)
     return table

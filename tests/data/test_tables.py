@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 from netsim.errors import InputError
-from netsim.tables import find_column, read_table, scan_table
+from netsim.tables import Reading, find_column, read_table, scan_table
 
 CLEAN = "site,age,weight\nZürich,41,70.5\nSão Paulo,,1200.25\nLeeds,29,-0.5\nLeeds,63,81\n"
 EXPECTED = pd.DataFrame(
@@ -54,6 +55,9 @@ def saved(tmp_path):
         "Patients,,\nExported,2024,\n,,\n" + CLEAN,
         "Patients, all sites\n" + GERMAN,
         "sep=;\n" + GERMAN,
+        ",1,2\n" + CLEAN,
+        "1,2,3\n" + CLEAN,
+        "Place,Measures,Measures\n" + CLEAN,
     ],
 )
 def test_tables_as_people_save_them(saved, text):
@@ -63,6 +67,78 @@ def test_tables_as_people_save_them(saved, text):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(saved, encoding):
     pd.testing.assert_frame_equal(read_table(saved(GERMAN, encoding)), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "places"),
+    [
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp1253", ["Αθήνα", "Πάτρα"]),
+        ("cp932", ["東京", "大阪"]),
+        ("gbk", ["北京", "上海"]),
+        ("cp949", ["서울", "부산"]),
+    ],
+)
+def test_a_code_page_is_found_and_shown(saved, encoding, places):
+    table = scan_table(saved("site;n\n" + "".join(f"{place};1\n" for place in places), encoding))
+    assert table.frame["site"].tolist() == places
+    assert f"with words such as {', '.join(places)};" in table.notes[0]
+
+
+def test_the_whole_file_decides_its_encoding(saved):
+    text = "site,n\n" + "Leeds,1\n" * 40_000 + "Zürich,2\n"
+    table = scan_table(saved(text))
+    assert (table.frame["site"].iloc[-1], table.notes) == ("Zürich", [])
+    with pytest.raises(InputError, match="is not all in ascii"):
+        scan_table(saved(text), Reading(encoding="ascii"))
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("tags,y\na;b;c,1\nd;e;f,0\ng;h;i,1\n", ["a;b;c", 1]),
+        ("text,y\nit is good,1\nit is bad,0\n", ["it is good", 1]),
+        ("2031-03-01 08:00:00,4\n2031-03-01 08:00:01,8\n", ["2031-03-01 08:00:00", 4]),
+        ("ok;seen\n" + "yes;Mar 1 2031 08:00:00\n" * 9, ["yes", "Mar 1 2031 08:00:00"]),
+        ("zone,pixels\n" + "eu:1,0 255 17 4\n" * 9, ["eu:1", "0 255 17 4"]),
+        ("0 ,4\n1 ,3\n", [0, 4]),
+        ('"a" "b"\n"x, y" 1\n"p, q" 2\n', ["x, y", 1]),
+    ],
+)
+def test_other_marks_in_a_cell_do_not_split_it(saved, text, first):
+    assert read_table(saved(text)).iloc[0].tolist() == first
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["red,big,toss", "red,big,toss", "red,small,keep", "blue,big,toss"],
+        ["x,o,won", "o,o,lost", "x,x,won"],
+        ["ash,tall,yes", "elm,tall,no", "oak,low,yes"],
+    ],
+)
+def test_a_table_of_words_has_a_header_only_if_it_is_not_among_them(saved, rows):
+    body, header = "\n".join(rows) + "\n", "one,two,three\n"
+    assert read_table(saved(body)).shape == (len(rows), 3)
+    joined = read_table(saved(2 * (header + body)))
+    assert (list(joined), len(joined)) == (["one", "two", "three"], 2 * len(rows))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: json.dumps([{"x": n, "y": "a b"} for n in range(50_000)]), "is JSON"),
+        (lambda: json.dumps({f"k{n}": n for n in range(70_000)}), "is JSON"),
+        (lambda: json.dumps(list(range(150_000))), "is JSON"),
+        (lambda: "<!DOCTYPE html>\n<p>Not found, sorry</p>", "is XML or HTML"),
+        (lambda: "1," * 500_000, "500,000 cells, and the limit is 100,000"),
+        (lambda: "x" * 10**6, "a cell has over"),
+    ],
+)
+def test_what_is_not_a_table_is_named(saved, make, message):
+    with pytest.raises(InputError, match=f"{message}.*a table is a workbook, Parquet, or text"):
+        read_table(saved(make()))
 
 
 def test_workbooks_and_parquet(tmp_path):
@@ -115,7 +191,7 @@ def test_another_column_settles_an_ambiguous_comma(saved):
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4: 2 cells where 3 are expected"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 2: 4 cells where 2 are expected"),
         ('a,b\n1,x\n2,"y\n3,z\n4,z\n', "line 3.*never closed"),
-        ("a,A\n1,2\n", "2 columns called `a`"),
+        ("a,a\n1,2\n", "2 columns called `a`"),
         ("a,b\n", "no rows"),
         ("", "is empty"),
     ],

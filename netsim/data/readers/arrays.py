@@ -12,8 +12,9 @@ import numpy as np
 from netsim.checksums import digest
 from netsim.data.columns import Column, pick
 from netsim.data.inputs import ArrayInputs, TableInputs
+from netsim.data.readers.identifiers import choose_features
 from netsim.data.readers.parts import Part, held_mask, site_column
-from netsim.data.settings import TABLE_KEYS, DataSettings
+from netsim.data.settings import FILE_KEYS, DataSettings
 from netsim.data.source import Source
 from netsim.errors import InputError, some
 from netsim.tables import find_column
@@ -33,7 +34,7 @@ class _Block(NamedTuple):
 
 
 def read(parts: list[Part], settings: DataSettings) -> Source:
-    settings.refuse((*TABLE_KEYS, "image_size"), "an .npz file")
+    settings.refuse((*FILE_KEYS, "categorical", "image_size"), "an .npz file")
     blocks, sites = [], np.empty(0)
     for part in parts:
         arrays = _load(part.path)
@@ -57,7 +58,23 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
         site = Column.of(settings.column, sites).as_categories()
         padding = np.full(len(source.target.values) - len(sites), np.nan)
         source.site = Column(site.name, np.append(site.values, padding), site.categories)
+    if source.columns:
+        _choose_columns(source, settings, [len(block.labels) for block in blocks])
+    else:
+        settings.refuse(("drop", "keep"), "samples that are not rows of numbers")
     return source
+
+
+def _choose_columns(source: Source, settings: DataSettings, counts: list[int]) -> None:
+    """A matrix's columns are numbered from 1, and judged as a table's are."""
+    names = [column.name for column in source.columns]
+    drop, keep = (
+        [pick(name, names, f"data.{key}", "column") for name in getattr(settings, key)]
+        for key in ("drop", "keep")
+    )
+    features, source.unused, notes = choose_features(source.columns, drop, keep, counts, source.site)
+    source.inputs = TableInputs(features)
+    source.notes += notes
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """A user's tables: which columns are features, and of what kind."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -8,24 +9,22 @@ import numpy as np
 
 from netsim.data.columns import Column, number, pick, spelling
 from netsim.data.inputs import TableInputs
+from netsim.data.readers.identifiers import choose_features, is_identifier
 from netsim.data.readers.parts import Part, held_mask, site_column
 from netsim.data.settings import DataSettings, as_name
 from netsim.data.source import Source
 from netsim.errors import InputError, some
-from netsim.tables import find_column, fold, scan_table
+from netsim.tables import DATE, Reading, find_column, fold, mostly, scan_table
 
 if TYPE_CHECKING:
     from netsim.tables.reading import Table
 
 _MOST_INFERRED_CATEGORIES = 200
+_MOST_BANDS = 10
 _MOST_INPUT_VALUES = 2 * 10**9
 _AMOUNT = re.compile(r"[-+(<>=≤≥~≈$€£¥ ]*\.?\d[\d.,' ]*(e[-+]?\d+)?\s*[^\d]{0,8}", re.IGNORECASE)
-_DATE = re.compile(
-    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-](\d\d){1,2})([ T].*)?|\d\d?:\d\d(:\d\d.*)?"
-    r"|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,)[ -]\d{4}"
-)
-_ROW_NUMBER = re.compile(r"(.* )?(id|index)|row|unnamed:? \d")
-_OR_ELSE = "or list the column in data.categorical or data.drop"
+_CODE = re.compile(r"(?=.*\d)(?=.*[A-Z])[^a-z]+|[a-z]+[-_]?\d+")
+_OR_ELSE = "or, if it holds labels and not amounts, list the column in data.categorical"
 
 
 def read(parts: list[Part], settings: DataSettings) -> Source:
@@ -39,32 +38,35 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
     site_name = sheets.pick(settings.column, "data.column") if settings.column else None
     dropped = [sheets.pick(name, "data.drop") for name in settings.drop]
     categorical = [sheets.pick(name, "data.categorical") for name in settings.categorical]
+    keep = [sheets.pick(name, "data.keep") for name in settings.keep]
     if target_name in (site_name, *dropped):
         raise InputError(f"`{target_name}` is the target, so it cannot also be in data.column or data.drop")
-
-    features, unused = [], []
-    for name in sheets.names:
-        if name in (target_name, site_name):
-            continue
-        column = sheets.column(name, categorical=name in categorical)
-        if name in dropped:
-            unused.append(column)
-        elif name not in categorical and (reason := _why_not_a_feature(column, sheets)):
-            sheets.notes.append(f"left out `{name}`, which {reason}")
-            unused.append(column)
-        else:
-            features.append(sheets.checked(column, as_categories=name in categorical))
-    sheets.refuse_other_columns()
-    _check_width(features, parts)
-
-    as_classes = target_name in categorical
-    target = sheets.checked(sheets.column(target_name, categorical=as_classes), as_classes)
     is_test = held_mask([part.is_test for part in parts], sheets.counts)
     site = (
         _sites(sheets, site_name, is_test)
         if site_name
         else site_column([p.site for p in parts], sheets.counts)
     )
+
+    features, unused, notes = choose_features(
+        [
+            sheets.column(name, name in categorical)
+            for name in sheets.names
+            if name not in (target_name, site_name)
+        ],
+        drop=dropped,
+        keep=keep + categorical,
+        counts=sheets.counts,
+        site=site,
+        why_not_text=lambda column: _why_not_text(column, sheets),
+    )
+    sheets.notes += notes
+    features = [sheets.checked(column, column.name in categorical) for column in features]
+    sheets.refuse_other_columns()
+    _check_width(features, parts)
+
+    as_classes = target_name in categorical
+    target = sheets.checked(sheets.column(target_name, categorical=as_classes), as_classes)
     kept = np.flatnonzero(~np.isnan(target.values))
     if not len(kept):
         raise InputError(f"data.target: `{target_name}` is empty in every row; choose another column")
@@ -83,7 +85,8 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
 
 
 def _scan(part: Part, settings: DataSettings) -> "Table":
-    return scan_table(part.path, sheet=settings.sheet, header=settings.headed, names=settings.columns)
+    reading = Reading(settings.sheet, settings.headed, settings.columns, *settings.dialect, section="data")
+    return scan_table(part.path, reading)
 
 
 class _Stack:
@@ -94,11 +97,24 @@ class _Stack:
         self.names = [str(name) for name in tables[0].frame]
         self.counts = [len(table.frame) for table in tables]
         self.notes = [note for table in tables for note in table.notes]
-        self._own_names = [{fold(name): name for name in table.frame} for table in tables]
+        # Names match in any letter case, except those that only their case tells apart.
+        folded = (Counter(map(fold, table.frame)) for table in tables)
+        self._exact = {key for counts in folded for key, count in counts.items() if count > 1}
+        self._own_names = [{self._key(name): name for name in table.frame} for table in tables]
+
+    def _key(self, name: str) -> str:
+        return name if fold(name) in self._exact else fold(name)
 
     def pick(self, typed: str, key: str) -> str:
         first = self.tables[0]
-        if not first.headed and find_column(self.names, typed) is None and self.names[0] == "1":
+        missing = find_column(self.names, typed) is None
+        if missing and first.headed and typed.isdecimal():
+            raise InputError(
+                f"{key}: there is no column `{typed}`, as the first row of {first.place} was read as the "
+                f"columns' names ({some(self.names)}); give one of them, or if that row is data, set "
+                "data.header = false"
+            )
+        if missing and not first.headed and self.names[0] == "1":
             raise InputError(
                 f"{key}: there is no column `{typed}`, as {first.path} has no header; give its number, "
                 f"from 1 to {len(self.names)}, or name the columns in data.columns"
@@ -109,9 +125,10 @@ class _Stack:
         """The column through all the files. It is empty in a file that lacks it."""
         import pandas as pd
 
+        key = self._key(name)
         pieces = [
-            (table.names(own[fold(name)]) if as_written else table.frame[own[fold(name)]])
-            if fold(name) in own
+            (table.names(own[key]) if as_written else table.frame[own[key]])
+            if key in own
             else pd.Series(np.full(len(table.frame), np.nan))
             for table, own in zip(self.tables, self._own_names, strict=True)
         ]
@@ -126,10 +143,10 @@ class _Stack:
     def checked(self, column: Column, as_categories: bool) -> Column:
         """The column, if it is fit to learn from."""
         for table, own in zip(self.tables, self._own_names, strict=True):
-            if fold(column.name) not in own:
+            if (name := own.get(self._key(column.name))) is None:
                 raise self._lacks(table, column.name, self.tables[0])
-            if (doubt := table.doubts.get(own[fold(column.name)])) and not as_categories:
-                raise InputError(f"{doubt}, {_OR_ELSE}")
+            if (doubt := table.doubts.get(name)) and not as_categories:
+                raise InputError(doubt if name in table.surely_numeric else f"{doubt}, {_OR_ELSE}")
         if column.categories is None:
             if (huge := np.abs(column.values) > np.finfo(np.float32).max).any():
                 row = int(huge.argmax())
@@ -137,7 +154,7 @@ class _Stack:
                     f"{self.cell(row, column.name)}: {column.values[row]} is too large to learn from; "
                     "correct it, or empty the cell"
                 )
-        elif not as_categories and _mostly(_AMOUNT, column.categories):
+        elif not as_categories and mostly(_AMOUNT, column.categories) and not _are_bands(column):
             odd = [np.isnan(number(name)) for name in column.categories]
             row = int((column.lookup(odd) == 1).argmax())
             raise InputError(
@@ -150,7 +167,7 @@ class _Stack:
     def refuse_other_columns(self) -> None:
         for table, own in zip(self.tables, self._own_names, strict=True):
             for key, name in own.items():
-                if key not in self._own_names[0] and not _ROW_NUMBER.fullmatch(key):
+                if key not in self._own_names[0] and not is_identifier(self.column(name, categorical=False)):
                     raise self._lacks(self.tables[0], name, table)
 
     def cell(self, row: int, column: str) -> str:
@@ -178,25 +195,27 @@ class _Stack:
         return spellings
 
 
-def _mostly(pattern: re.Pattern[str], names: Sequence[str]) -> bool:
-    sample = names[:: len(names) // 1000 + 1]
-    return 2 * sum(pattern.fullmatch(name) is not None for name in sample) > len(sample)
+def _are_bands(column: Column) -> bool:
+    """A few texts that each recur, such as `<=30K` or `4G`, lose nothing by being categories."""
+    return len(column.categories or ()) <= min(_MOST_BANDS, column.count / 2)
 
 
-def _why_not_a_feature(column: Column, sheets: _Stack) -> str | None:
-    present = np.count_nonzero(~np.isnan(column.values))
-    if not present:
-        return "is empty"
-    if column.categories is None:
-        first = column.values[: sheets.counts[0]]
-        if _ROW_NUMBER.fullmatch(fold(column.name)) and (first == np.rint(first)).all():
-            return "only numbers the rows" if len(np.unique(first)) == len(first) else None
-        return None
-    if _mostly(_DATE, column.categories):
+def _are_codes(names: Sequence[str]) -> bool:
+    """Whole numbers among which the other cells are codes, such as `ZX/7 23244`, and not slips."""
+    numbers = np.array([number(name) for name in names])
+    others = [name for name, value in zip(names, numbers, strict=True) if np.isnan(value)]
+    codes = [name for name in others if _CODE.fullmatch(name) and not _AMOUNT.fullmatch(name)]
+    return len(codes) > max(2, len(others) / 2) and not (numbers % 1 > 0).any()
+
+
+def _why_not_text(column: Column, sheets: _Stack) -> str | None:
+    """Why a column of text is not a feature."""
+    assert column.categories is not None
+    distinct, present = len(column.categories), column.count
+    if mostly(DATE, column.categories):
         return "holds dates or times"
-    if _mostly(_AMOUNT, column.categories):
+    if mostly(_AMOUNT, column.categories) and not _are_codes(column.categories):
         return None
-    distinct = len(column.categories)
     if distinct > max(20, present / 2) or distinct == present >= 10:
         return "holds identifiers or free text"
     if distinct > _MOST_INFERRED_CATEGORIES:
@@ -208,8 +227,6 @@ def _why_not_a_feature(column: Column, sheets: _Stack) -> str | None:
 
 
 def _check_width(features: list[Column], parts: list[Part]) -> None:
-    if not features:
-        raise InputError(f"{parts[0].path} has no column left to learn from; it needs one beside the target")
     widths = [len(column.categories or " ") for column in features]
     if (values := sum(widths) * len(features[0].values)) > _MOST_INPUT_VALUES:
         raise InputError(

@@ -143,10 +143,13 @@ class Agreement:
 
     def _spread(self, *vectors: Any) -> tuple[float, float, float]:
         initial, before, after = np.split(np.stack(vectors), 3)
-        change = float(np.square(after - before).sum(axis=1).max())
+        change = self._squared_change(before, after)
         if not np.isfinite(change):
             raise Diverged("consensus produced values that are not finite")
         return change, relative_error(after), float(relative_disagreement(after, initial))
 
     def _squared_change(self, before: Any, after: Any) -> float:
-        return float(np.square(after - before).sum())
+        """The greatest of any node. As in the paper, β counts in the target's own units."""
+        fed = self._fed
+        deviation = fed.models.preparations.at(None).target_scale[1] if fed.setup.dataset else 1
+        return float(np.square(after - before).sum(axis=-1).max()) * deviation**2

@@ -95,7 +95,10 @@ def test_a_late_agency_leaves_no_mark(small):
 
     # One that is slow still shares its statistics. One that is out does not.
     late, unasked = run({"deadline": "1 s"}, {"compute": "1 samples/s"}), run({"name": without_a2}, {})
-    out, empty = run({"deadline": "1 s"}, {}, outage=[{"agency": "a2", "start": "0 s"}]), run({}, {"samples": 0})
+    out, empty = (
+        run({"deadline": "1 s"}, {}, outage=[{"agency": "a2", "start": "0 s"}]),
+        run({}, {"samples": 0}),
+    )
     assert_close(late.model(), unasked.model(), 0)
     assert_close(out.model(), empty.model(), 0)
     assert late.summary.absent[0] == out.summary.absent[0] == empty.summary.absent[0] == "a2"

@@ -167,7 +167,12 @@ HUB_IS_LATE = {"agency": "hub", "duration": "2 s"}
     ],
 )
 def test_a_site_that_is_out_sets_nothing(run, protocol, outages):
-    assert_same(*(run(protocol, change, outage=[{"start": "0 s"} | each for each in outages]) for change in (None, OTHER_UNITS)))
+    assert_same(
+        *(
+            run(protocol, change, outage=[{"start": "0 s"} | each for each in outages])
+            for change in (None, OTHER_UNITS)
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,7 +188,12 @@ def test_a_site_that_is_out_sets_nothing(run, protocol, outages):
 @pytest.mark.parametrize("protocol", [CONSENSUS, {"name": "one-shot"}])
 def test_the_agencies_in_reach_at_the_start_share_their_statistics(run, tmp_path, protocol, outages, sharing):
     # So heavy a penalty leaves β at zero, and the prediction at the mean of the targets.
-    results = run(protocol, model=RVFL | {"ridge": 1e30}, target="x", outage=[{"start": "0 s"} | each for each in outages])
+    results = run(
+        protocol,
+        model=RVFL | {"ridge": 1e30},
+        target="x",
+        outage=[{"start": "0 s"} | each for each in outages],
+    )
     assert results.predict(rows("probes"))[0] == pytest.approx(
         pd.concat(map(rows, sharing)).x.mean(), rel=1e-12
     )
@@ -245,6 +255,18 @@ def test_the_fit_is_the_same_in_any_units(small, tmp_path, model, protocol, shap
 
     assert rmse(scale, offset) == pytest.approx(rmse(1, 0), rel=1e-3)
     assert rmse(1, 0) < np.linalg.norm([1, 2, -1, 0.5])
+
+
+@pytest.mark.parametrize("stopping", ["global", "distributed"])
+def test_the_papers_tolerance_is_in_the_targets_own_units(small, tmp_path, stopping):
+    def iterations(scale, tolerance):
+        x = np.random.default_rng(0).normal(size=(100, 2))
+        np.savez(tmp_path / "x.npz", x=x, y=x.sum(axis=1) * scale)
+        protocol = {"name": "consensus", "overlay": "ring", "tolerance": tolerance, "stopping": stopping}
+        scenario = small(protocol, 6, data={"path": tmp_path / "x.npz"}, model=RVFL, training={})
+        return netsim.run(scenario).summary.iterations[0]
+
+    assert iterations(1, 1e-6) == iterations(1000, 1) < iterations(1000, 1e-6)
 
 
 def test_a_condition_finds_a_target_that_came_as_float32(small, tmp_path):

@@ -96,6 +96,12 @@ def test_a_cut_is_waited_out_or_named(graph, cut, rule):
     assert "out for good" in never.reason[0]
 
 
+def test_nodes_agree_over_links_that_are_seldom_all_up(small):
+    flaky = {"mean_up": "0.05 s", "mean_down": "0.05 s"}
+    outage = [flaky | {"link": [f"a{i}", f"a{i % 8 + 1}"]} for i in range(1, 9)]
+    assert farthest(one_batch(small, {"name": "consensus"}, 8, "ring", outage=outage), 8) <= 1e-4
+
+
 def test_a_link_that_the_graph_can_spare_is_not_waited_for():
     broken_ring = averaging(nx.cycle_graph(6), [{"link": ["n5", "n0"], "start": "0 s"}])
     assert broken_ring.summary.iterations[0] == averaging(nx.path_graph(6)).summary.iterations[0]

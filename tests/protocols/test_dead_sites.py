@@ -116,9 +116,9 @@ def test_an_exchange_waits_out_an_outage_shorter_than_the_deadline(small):
 
 
 def test_a_later_stage_starts_without_a_site_which_joins_once_it_has_the_features(declared):
-    later = {"model": {"size": "1 MB"}, "protocol": {"name": "buffered", "updates": 20, "local_epochs": 1}}
+    later = {"model": {"size": "0.5 MB"}, "protocol": {"name": "buffered", "updates": 20, "local_epochs": 1}}
     first = ROUNDS | {"rounds": 1, "quorum": 1}
     results = netsim.run(declared(first, 2, network=FAST, stage=[later], outage=[out("a2", 0, 30)]))
     starts = results.compute.query("kind == 'extract'").set_index("node").start_s
-    # Each needs a second for the frozen model, and another for the model to train.
-    assert dict(starts) == pytest.approx({"a1": 4 + 2, "a2": 30 + 2})
+    # Each needs a second for the frozen model, and then half a second for the model to train.
+    assert dict(starts) == pytest.approx({"a1": 4 + 1.5, "a2": 30 + 1.5})

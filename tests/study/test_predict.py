@@ -235,3 +235,14 @@ def test_model_files_of_format_1_load(tmp_path, owners):
         np.testing.assert_equal(results.model(0, owner.rstrip("/") or None), {f"w{n}": [n, n]})
     with pytest.raises(InputError, match="without their models' scaling"):
         results.predict([[0]])
+
+
+def test_a_model_reads_new_rows_with_its_scenarios_decimal_mark(clinic, tmp_path):
+    scenario = clinic(CENTRALIZED)
+    scenario["data"]["decimal"] = ","
+    for name, seed in (("train", 0), ("test", 1)):
+        patients(100, seed).to_csv(tmp_path / f"{name}.csv", index=False, sep=";", decimal=",")
+    (tmp_path / "new.csv").write_text("age;ward;code\n41,250;east;1\n62,125;west;7\n", encoding="utf-8")
+    new = pd.DataFrame({"age": [41.25, 62.125], "ward": ["east", "west"], "code": [1, 7]})
+    results = netsim.run(scenario)
+    np.testing.assert_array_equal(results.predict(tmp_path / "new.csv"), results.predict(new))

@@ -118,3 +118,9 @@ def test_each_kind_states_its_range(kind, inside, outside, allowed):
 def test_a_scenario_is_told_the_range(declared, tables):
     with pytest.raises(InputError, match=r"network\.bandwidth.*from 0\.001 to 1e18 bit/s"):
         netsim.run(declared({"name": "synchronized"}) | tables)
+
+
+def test_a_swept_range_has_finite_ends(declared):
+    sweep = {"network.bandwidth": {"from": "1 bit/s", "to": "inf bit/s", "points": 2}}
+    with pytest.raises(InputError, match="`from` and `to` need two numbers"):
+        netsim.run(declared({"name": "synchronized"}, sweep=sweep))

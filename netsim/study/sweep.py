@@ -44,7 +44,7 @@ class Range(Settings):
 
     def values(self) -> list[Any]:
         (low, unit), (high, high_unit) = magnitude(self.start), magnitude(self.to)
-        if low is None or high is None or unit != high_unit:
+        if low is None or high is None or unit != high_unit or not math.isfinite(high - low):
             raise ValueError(
                 '`from` and `to` need two numbers, or two quantities of one kind such as "1 Mbit/s"'
             )

@@ -239,7 +239,7 @@ def test_model_files_of_format_1_load(tmp_path, owners):
 
 def test_a_model_reads_new_rows_with_its_scenarios_decimal_mark(clinic, tmp_path):
     scenario = clinic(CENTRALIZED)
-    scenario["data"]["decimal"] = ","
+    scenario["data"] |= {"decimal": ",", "drop": "outcome"}
     for name, seed in (("train", 0), ("test", 1)):
         patients(100, seed).to_csv(tmp_path / f"{name}.csv", index=False, sep=";", decimal=",")
     (tmp_path / "new.csv").write_text("age;ward;code\n41,250;east;1\n62,125;west;7\n", encoding="utf-8")

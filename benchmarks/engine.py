@@ -144,7 +144,7 @@ def for_simgrid(scenario: dict) -> dict:
     else:
         graph, direct = laid.overlay(protocol.get("overlay"))
         pairs, seconds = list(graph.edges), [0.0] * len(names)
-    router = Router(laid.links, forwarding=True)
+    router = Router(laid.links)
     numbers = {hop: number for number, hop in enumerate(router.hops)}
     return {
         "size": int(parse(scenario["model"]["size"], SIZE)),

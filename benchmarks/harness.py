@@ -19,6 +19,13 @@ def measure(command: list[str], env: dict[str, str] | None = None) -> dict:
     return json.loads(done.stdout.splitlines()[-1]) | {"peak_mb": round(peak_kib * 1024 / 1e6)}
 
 
+def spread(percent: list[float]) -> dict[str, float]:
+    import numpy
+
+    median, ninetieth, worst = numpy.percentile(numpy.abs(percent), [50, 90, 100])
+    return {"median %": median, "90th percentile %": ninetieth, "worst %": worst}
+
+
 def show(title: str, rows: list[dict]) -> None:
     """Print the rows as a Markdown table."""
     columns = list(dict.fromkeys(column for row in rows for column in row))

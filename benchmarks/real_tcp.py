@@ -1,152 +1,96 @@
-"""Synchronized rounds over the kernel's own TCP, beside netsim's prediction.
+"""Draws cases, plays them over the kernel's own TCP, and prints how far each model is from that.
 
-    sudo python benchmarks/real_tcp.py
+    sudo python benchmarks/real_tcp.py              # 32 cases, three times each; about half an hour
+    python benchmarks/real_tcp.py --recorded FILE   # times that were taken before, such as tests/engine/linux_tcp.json
 
-It needs Linux, root and iproute2. It makes a network namespace for each site and one for the switch, joins
-them by veth pairs shaped with `tc tbf`, and removes them afterwards. Nothing links them to the host's network.
+Playing needs Linux, root, iproute2 and a C compiler. SimGrid's column needs Debian's python3-simgrid.
 """
 
+import argparse
 import json
-import os
-import socket
 import subprocess
 import sys
-import time
-from collections.abc import Iterator
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from harness import show
+import numpy as np
+import tcp_cases
+from harness import measure, show, spread
 
-MBIT_S = {"hub": 50, "a1": 8, "a2": 15, "a3": 30, "a4": 45}
-COMPUTE_S = {"a1": 0.1, "a2": 0.5, "a3": 0.25, "a4": 0.4}
-MODEL_BYTES = 1_000_000
-ROUNDS = 5
-TOLERANCE = 0.10
-ADDRESSES = {site: f"10.77.0.{number}" for number, site in enumerate(MBIT_S, 1)}
-PORT = 5000
-PATIENCE_S = 60
+import netsim
 
-
-def receive_model(connection: socket.socket) -> None:
-    missing = MODEL_BYTES
-    while missing:
-        if not (chunk := connection.recv(missing)):
-            raise ConnectionError("the other end closed the connection")
-        missing -= len(chunk)
+HERE = Path(__file__).parent
+SEEDS = 8
+# A relay that cannot keep up adds latency of its own.
+LATEST_RELAY_S = 0.001
 
 
-def play_hub() -> None:
-    def visit(connection: socket.socket) -> None:
-        connection.sendall(bytes(MODEL_BYTES))
-        receive_model(connection)
+def play(cases: list[dict], repeats: int, side_by_side: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        relay = Path(folder, "relay")
+        subprocess.run(["cc", "-O2", "-o", relay, HERE / "tcp_relay.c"], check=True)
 
-    with socket.create_server((ADDRESSES["hub"], PORT)) as server, ThreadPoolExecutor(len(COMPUTE_S)) as pool:
-        print("listening", flush=True)
-        connections = [server.accept()[0] for _ in COMPUTE_S]
-        began = time.perf_counter()
-        for _ in range(ROUNDS):
-            list(pool.map(visit, connections))
-        seconds = time.perf_counter() - began
-        control = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
-    print(json.dumps({"seconds": seconds, "congestion control": control}))
+        def once(case: dict) -> float:
+            played = measure([sys.executable, HERE / "tcp_testbed.py", relay, json.dumps(case)])
+            if played["relay_late_s"] > LATEST_RELAY_S:
+                raise SystemExit(f"the relay fell behind in {case['name']}; play fewer side by side")
+            return round(played["seconds"], 4)
 
-
-def play_agency(name: str) -> None:
-    with socket.create_connection((ADDRESSES["hub"], PORT)) as connection:
-        for _ in range(ROUNDS):
-            receive_model(connection)
-            time.sleep(COMPUTE_S[name])
-            connection.sendall(bytes(MODEL_BYTES))
+        with ThreadPoolExecutor(side_by_side) as threads:
+            times = list(threads.map(once, cases * repeats))
+    for index, case in enumerate(cases):
+        case["times_s"] = times[index :: len(cases)]
 
 
-def namespace(site: str) -> str:
-    return f"netsim-{os.getpid()}-{site}"
-
-
-def call(command: str) -> None:
-    subprocess.run(command.split(), check=True)
-
-
-@contextmanager
-def star() -> Iterator[None]:
-    with ExitStack() as cleanup:
-        for site in ("switch", *MBIT_S):
-            call(f"ip netns add {namespace(site)}")
-            cleanup.callback(call, f"ip netns delete {namespace(site)}")
-        switch = namespace("switch")
-        call(f"ip -n {switch} link add name br0 up type bridge")
-        for site, rate in MBIT_S.items():
-            own = namespace(site)
-            call(f"ip -n {switch} link add name to-{site} type veth peer name eth0 netns {own}")
-            call(f"ip -n {switch} link set to-{site} master br0")
-            call(f"ip -n {own} address add {ADDRESSES[site]}/24 dev eth0")
-            for where, device in ((switch, f"to-{site}"), (own, "eth0")):
-                call(f"ip -n {where} link set {device} up")
-                call(f"tc -n {where} qdisc add dev {device} root tbf rate {rate}mbit burst 8kb latency 100ms")
-        yield
-
-
-def measure_rounds() -> dict:
-    with star(), ExitStack() as cleanup:
-
-        def start(site: str) -> subprocess.Popen:
-            command = ["ip", "netns", "exec", namespace(site), sys.executable, __file__, site]
-            process = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
-            cleanup.callback(process.kill)
-            return process
-
-        hub = start("hub")
-        hub.stdout.readline()
-        for name in COMPUTE_S:
-            start(name)
-        if hub.wait(PATIENCE_S):
-            raise SystemExit("the hub failed")
-        return json.loads(hub.stdout.read())
-
-
-def predict(transport: str) -> float:
-    import netsim
-
-    scenario = {
-        "agencies": {
-            "names": list(COMPUTE_S),
-            "compute": [f"{100 / each} samples/s" for each in COMPUTE_S.values()],
-        },
-        "network": {
-            "bandwidth": [f"{MBIT_S[name]} Mbit/s" for name in COMPUTE_S],
-            "hub_bandwidth": f"{MBIT_S['hub']} Mbit/s",
-            "transport": transport,
-        },
-        "data": {"samples": 100 * len(COMPUTE_S), "sample_size": "1 kB"},
-        "model": {"size": f"{MODEL_BYTES} B"},
-        "protocol": {"name": "synchronized", "rounds": ROUNDS, "local_epochs": 1},
+def errors(case: dict) -> dict[str, float]:
+    """In percent of the mean of the real runs."""
+    tcp = netsim.run(tcp_cases.scenario(case, "tcp") | {"sweep": {"seed": range(SEEDS)}}).summary.time_s
+    simgrid = measure(["/usr/bin/python3", HERE / "tcp_simgrid.py", json.dumps(case)])
+    predicted = {
+        f"`tcp`, mean of {SEEDS} seeds": tcp.mean(),
+        "`tcp`, one seed": tcp[0],
+        "`ideal`": netsim.run(tcp_cases.scenario(case, "ideal")).summary.time_s[0],
+        "SimGrid's LV08": simgrid["simulated_s"],
     }
-    return float(netsim.run(scenario).summary.time_s[0])
+    first, *others = case["times_s"]
+    found = {model: 100 * (seconds / np.mean(case["times_s"]) - 1) for model, seconds in predicted.items()}
+    return found | {"One real run against its repeats": 100 * (first / np.mean(others) - 1)}
+
+
+def report(cases: list[dict]) -> None:
+    found = [errors(case) for case in cases]
+    show(
+        "Each case's error, %", [{"case": case["name"]} | row for case, row in zip(cases, found, strict=True)]
+    )
+    show(
+        "Error of the total time",
+        [{"model": model} | spread([row[model] for row in found]) for model in found[0]],
+    )
+    groups: dict[str, list[float]] = {}
+    for case, row in zip(cases, found, strict=True):
+        for group in (case["name"].partition("-")[0], case["congestion"]):
+            groups.setdefault(group, []).append(next(iter(row.values())))
+    show("`tcp` by kind", [{"kind": f"{kind} ({len(each)})"} | spread(each) for kind, each in groups.items()])
 
 
 def main() -> None:
-    if sys.platform != "linux" or os.geteuid():
-        raise SystemExit("making network namespaces needs Linux and root")
-    real = measure_rounds()
-    rows = [{"run": f"real ({real['congestion control']})", "seconds": f"{real['seconds']:.2f}"}]
-    for transport in ("tcp", "ideal"):
-        seconds = predict(transport)
-        error = seconds / real["seconds"] - 1
-        rows.append({"run": f"netsim, {transport}", "seconds": f"{seconds:.2f}", "error %": 100 * error})
-        if transport == "tcp":
-            rows[-1]["target"] = f"{TOLERANCE:.0%}: {'met' if abs(error) <= TOLERANCE else 'MISSED'}"
-    show("Four agencies behind one hub, over the kernel's TCP", rows)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--first-seed", type=int, default=1000, help="of the four cases of each kind")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--side-by-side", type=int, default=1, help="cases to play at once")
+    parser.add_argument("--save", type=Path, help="a file for the cases and their real times")
+    parser.add_argument("--recorded", type=Path, help="such a file, in place of playing")
+    options = parser.parse_args()
+    if options.recorded:
+        cases = json.loads(options.recorded.read_bytes())
+    else:
+        cases = [tcp_cases.draw(kind, options.first_seed + n) for n in range(4) for kind in tcp_cases.KINDS]
+        play(cases, max(2, options.repeats), options.side_by_side)
+    if options.save:
+        options.save.write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n", encoding="utf-8")
+    report(cases)
 
 
 if __name__ == "__main__":
-    socket.setdefaulttimeout(PATIENCE_S)
-    match sys.argv[1:]:
-        case []:
-            main()
-        case ["hub"]:
-            play_hub()
-        case [name] if name in COMPUTE_S:
-            play_agency(name)
-        case _:
-            raise SystemExit(__doc__)
+    main()

@@ -12,9 +12,9 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from harness import show
+from harness import show, spread
 
-from netsim.engine import Link, Simulation, Tcp
+from netsim.engine import Buffer, Link, Simulation, Tcp
 
 RECORDED = Path(__file__).parents[1] / "tests" / "engine"
 NS3_MODULES = ("core", "network", "internet", "applications", "point-to-point", "traffic-control")
@@ -48,6 +48,12 @@ def simulate(case: dict, tcp: Tcp | None) -> list[float]:
     return [process.value for process in processes]
 
 
+def as_in_ns3(case: dict) -> Tcp:
+    """Its send buffer, and its queues of one bandwidth-delay product."""
+    first, *spokes = (link["latency_s"] for link in case["links"])
+    return Tcp(window=64 * 2**20, buffer=Buffer(2 * float(first + (np.mean(spokes) if spokes else 0))))
+
+
 def errors(source: str, cases: list[dict]) -> list[dict]:
     """The relative error of each case's last finish."""
     groups = {
@@ -56,15 +62,14 @@ def errors(source: str, cases: list[dict]) -> list[dict]:
         "all": cases,
     }
     rows = []
-    for (group, chosen), tcp in product(groups.items(), (Tcp(), None)):
-        percent = [100 * abs(max(simulate(case, tcp)) / max(case["finish_s"]) - 1) for case in chosen]
+    for (group, chosen), tcp in product(groups.items(), (True, False)):
+        finishes = (max(simulate(case, as_in_ns3(case) if tcp else None)) for case in chosen)
+        percent = [
+            100 * abs(ours / max(case["finish_s"]) - 1) for ours, case in zip(finishes, chosen, strict=True)
+        ]
         rows.append(
             {"against": source, "cases": f"{group} ({len(chosen)})", "transport": "tcp" if tcp else "ideal"}
-            | {
-                "median %": np.median(percent),
-                "90th percentile %": np.percentile(percent, 90),
-                "worst %": max(percent),
-            }
+            | spread(percent)
         )
     return rows
 
@@ -85,8 +90,8 @@ def ns3_case(program: Path, size: float, rate: float, latency: float, spokes: li
 
 def ns3_grid(program: Path, sizes: tuple, rates: tuple, latencies: tuple, counts: tuple) -> list[dict]:
     cases = [ns3_case(program, *point, []) for point in product(sizes, rates, latencies)]
-    for count, rate, latency, spread in product(counts, rates[1:], latencies[1:3], (0, 0.75)):
-        spokes = latency * np.linspace(1 - spread, 1 + spread, count) - 0.001
+    for count, rate, latency, width in product(counts, rates[1:], latencies[1:3], (0, 0.75)):
+        spokes = latency * np.linspace(1 - width, 1 + width, count) - 0.001
         cases.append(ns3_case(program, sizes[3], rate, 0.001, spokes.tolist()))
     return cases
 

@@ -4,6 +4,18 @@ from netsim.engine.machines import Job
 from netsim.engine.post import Transfer
 from netsim.engine.routes import Router
 from netsim.engine.simulation import Simulation
-from netsim.engine.specs import Link, Outage, RandomOutage, RateTrace, Tcp
+from netsim.engine.specs import Buffer, Hosts, Link, Outage, RandomOutage, RateTrace, Tcp
 
-__all__ = ["Job", "Link", "Outage", "RandomOutage", "RateTrace", "Router", "Simulation", "Tcp", "Transfer"]
+__all__ = [
+    "Buffer",
+    "Hosts",
+    "Job",
+    "Link",
+    "Outage",
+    "RandomOutage",
+    "RateTrace",
+    "Router",
+    "Simulation",
+    "Tcp",
+    "Transfer",
+]

@@ -12,6 +12,7 @@ from netsim.engine.sharing import Sharing
 
 # Outages and changes of rate come first in their instant, so that all that happens then sees them.
 _AMBIENT = EventPriority(-1)
+_LAST = EventPriority(1000)
 
 
 class Clock(simpy.Environment):
@@ -30,6 +31,12 @@ class Clock(simpy.Environment):
 
     def call_at(self, time: float, action: Callable[[], object]) -> int:
         return self.fire_at(time, self._call(action))
+
+    def call_last(self, time: float, action: Callable[[], object]) -> int:
+        """Like `call_at`, but after all else that happens at that time."""
+        ticket = next(self._eid)
+        heappush(self._queue, (time, _LAST, ticket, self._call(action)))
+        return ticket
 
     def call_ambient(self, time: float, action: Callable[[], object]) -> None:
         """Schedules a change in the surroundings, which is no reason to keep a run going."""

@@ -20,10 +20,11 @@ class Transfer(Event):
     _ticket: int | None = None
     message: Message | None = None  # none from a node to itself
 
-    def __init__(self, post: "Post", value: Any, background: bool) -> None:
+    def __init__(self, post: "Post", value: Any, background: bool, separate: bool) -> None:
         self.env = post.clock
         self.callbacks = [Transfer._arrive]
         self.background = background
+        self.separate = separate
         self._post = post
         self._payload = value
 
@@ -60,6 +61,7 @@ class Swap(Event):
 
     _ok = True
     _ticket: int | None = None
+    separate = False
     peers: tuple[str, ...] | None = None  # until the node itself has got this far
 
     def __init__(self, post: "Post", node: str, tag: Hashable) -> None:
@@ -111,23 +113,31 @@ class Post:
         self.transfers: dict[Transfer, None] = {}
         self.swaps: dict[Hashable, dict[str, Swap]] = {}
         self.counted = 0.0  # foreground bytes, but for those in the inboxes of unfinished swaps
+        self.messages = 0
         self.log: list[Message] = []
         self._router = router
-        self._transport = transport
+        self.transport = transport
         self._trace = trace
         self._fans: dict[str, tuple[tuple[str, ...], bool, list[Route]]] = {}
 
     def send(
-        self, src: str, dst: str, size: float, kind: str, value: Any = None, background: bool = False
+        self,
+        src: str,
+        dst: str,
+        size: float,
+        kind: str,
+        value: Any = None,
+        background: bool = False,
+        separate: bool = False,
     ) -> Transfer:
         """Starts a message. A node's message to itself arrives at once, free and untraced.
 
         Background messages take their share of the links, but count neither in `bytes_sent` nor as a sign
-        that the run can still finish.
+        that the run can still finish. Over TCP a pair's messages go one after another, but for `separate` ones.
         """
         if not 0 <= size < math.inf:
             raise _bad_size(src, size)
-        transfer = Transfer(self, value, background)
+        transfer = Transfer(self, value, background, separate)
         if src == dst:
             self.transfers[transfer] = None
             transfer.expect(self.clock.now)
@@ -136,9 +146,10 @@ class Post:
             self._router.route(src, dst), size, kind, self.clock._now, transfer
         )
         self.transfers[transfer] = None
+        self.messages += 1
         if self._trace:
             self.log.append(message)
-        self._transport.start(message)
+        self.transport.start(message)
         return transfer
 
     def swap(
@@ -160,7 +171,8 @@ class Post:
         fan = self._fans.get(src)
         if fan is None or fan[0] != peers or fan[1] != direct:
             fan = self._fans[src] = peers, direct, [self._router.route(src, peer, direct) for peer in peers]
-        now, transport = self.clock._now, self._transport
+        now, transport = self.clock._now, self.transport
+        self.messages += len(peers)
         inboxes = self.swaps.get(tag)
         if inboxes is None:
             inboxes = self.swaps[tag] = {}
@@ -210,7 +222,7 @@ class Post:
 
     def close(self, message: Message, background: bool) -> None:
         if message.end > self.clock.now:
-            message.size = self._transport.stop(message)
+            message.size = self.transport.stop(message)
             message.end = self.clock.now
             message.cancelled = True
         del message.receiver

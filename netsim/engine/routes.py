@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -55,14 +55,17 @@ class Route:
     """The hops from `src` to `dst`, and a tally of what has been sent along them."""
 
     __slots__ = (
-        "channels", "direct", "dst", "fragile", "hops", "jittery", "lane", "latency", "overhead", "payload",
-        "src", "traced",
+        "channels", "direct", "dst", "fragile", "hops", "hosts", "jittery", "lane", "latency", "overhead",
+        "payload", "src", "traced",
     )  # fmt: skip
 
-    def __init__(self, hops: list[Hop], direct: bool) -> None:
+    def __init__(self, hops: list[Hop], direct: bool, processors: Mapping[str, Channel]) -> None:
         self.src, self.dst = hops[0].src, hops[-1].dst
         self.hops = self.channels = tuple(hops)  # the channels are the hops of finite capacity
         self.direct = direct
+        self.hosts: tuple[Channel, ...] = ()
+        if processors:
+            self.hosts = tuple(processors[end] for end in (self.src, self.dst) if end in processors)
         self.payload = self.overhead = self.latency = 0.0
         self.fragile: tuple[Hop, ...] = ()
         self.traced: tuple[Hop, ...] = ()
@@ -78,20 +81,27 @@ class Route:
                 self.traced += (hop,)
             if link.jitter:
                 self.jittery += (link,)
-        steady = not (self.fragile or self.traced or self.jittery)
+        steady = not (self.fragile or self.traced or self.jittery or self.hosts)
         # The only channel, if nothing but other traffic can change how long a message takes.
         self.lane = self.channels[0] if steady and len(self.channels) == 1 else None
 
 
 class Router:
-    """Routes depend on the links alone: not on their order, nor on which routes were asked for before."""
+    """Routes depend on the links alone: not on their order, nor on which routes were asked for before.
 
-    def __init__(self, links: Iterable[Link], forwarding: bool) -> None:
+    With a `gateway`, the other links are paths measured from end to end. Their ends use them even where a way
+    through others is shorter, and reach them by their own links to the gateway.
+    """
+
+    def __init__(
+        self, links: Iterable[Link], gateway: str | None = None, processing: Mapping[str, float] = {}
+    ) -> None:
         self.hops: list[Hop] = []
         self.exits: dict[str, dict[str, Hop]] = {}
         self.routes: list[Route] = []
         self.nodes_out: Counter[str] = Counter()
-        self._forwarding = forwarding
+        self._gateway = gateway
+        self._processors = {node: Channel(rate) for node, rate in processing.items()}
         self._usual: dict[tuple[str, str, bool], Route] = {}
         self._detours: dict[tuple, Route] = {}
         self._current: dict[Route, Route | None] = {}
@@ -126,13 +136,13 @@ class Router:
             hops: list[Hop] | None
             if back := self._usual.get((dst, src, direct)):
                 hops = [hop.reverse for hop in reversed(back.hops)]
-            elif (direct or not self._forwarding) and dst in self.exits.get(src, ()):
-                hops = [self.exits[src][dst]]
+            elif (direct or self._gateway) and dst in self.exits.get(src, ()):
+                hops = self._with_access([self.exits[src][dst]])
             else:
                 hops = self._search(src, dst, None)
             if not hops:
                 raise RunError(f"there is no route from {src} to {dst}; add a link that joins them")
-            route = self._usual[src, dst, direct] = Route(hops, direct)
+            route = self._usual[src, dst, direct] = Route(hops, direct, self._processors)
             self.routes.append(route)
         return route
 
@@ -166,13 +176,20 @@ class Router:
         self._current.clear()
         return hops
 
+    def _with_access(self, hops: list[Hop]) -> list[Hop]:
+        if (gateway := self._gateway) is None:
+            return hops
+        return [
+            each for hop in hops for each in (self.exits[hop.src][gateway], hop, self.exits[gateway][hop.dst])
+        ]
+
     def _is_bridge(self, hop: Hop) -> bool:
         return hop.src in self._inward or hop.dst in self._inward
 
     def _detour(self, hops: list[Hop], direct: bool) -> Route:
         route = self._detours.get(key := (direct, *hops))
         if route is None:
-            route = self._detours[key] = Route(hops, direct)
+            route = self._detours[key] = Route(hops, direct, self._processors)
             self.routes.append(route)
         return route
 
@@ -212,7 +229,7 @@ class Router:
             if not nodes:
                 return None
             up += [self.exits[a][b] for a, b in pairwise(nodes)]
-        return up + down[::-1]
+        return self._with_access(up + down[::-1])
 
     @cached_property
     def _core(self) -> "networkx.Graph":
@@ -220,7 +237,7 @@ class Router:
 
         core = networkx.Graph()
         for hop in self.hops[::2]:
-            if not self._is_bridge(hop):
+            if not self._is_bridge(hop) and self._gateway not in (hop.src, hop.dst):
                 # Whole picoseconds make 0.1 + 0.2 tie with 0.3. The lowest bits, a hash of the link's ends,
                 # leave one shortest path, the same whichever end a search starts from.
                 tie_break = derive_seed(0, "route", *sorted((hop.src, hop.dst)))
@@ -243,7 +260,8 @@ class Router:
                 return None if nodes[-1] != root else nodes if root == dst else nodes[::-1]
 
         def weight(a: str, b: str, edge: dict[str, int]) -> int | None:
-            return None if is_closed and is_closed(self.exits[a][b]) else edge["weight"]
+            closed = is_closed and any(map(is_closed, self._with_access([self.exits[a][b]])))
+            return None if closed else edge["weight"]
 
         try:
             return networkx.bidirectional_dijkstra(self._core, src, dst, weight)[1]

@@ -2,10 +2,10 @@
 
 It knows nothing of networks or of SimPy: the caller says what time it is.
 
-Every flow is a *member* of one channel, its bottleneck, and runs at that channel's `level`. The rates are
-max-min fair exactly when no channel is over capacity, every channel with members is full, and no flow
-crosses such a channel faster than its level. `settle` restores that one channel at a time, starting from
-those that changed. Three things keep a change cheap, however many flows there are:
+Every flow is a *member* of one channel, its bottleneck, and runs at that channel's `level`. A flow of `weight` n
+counts as n flows throughout. The rates are max-min fair exactly when no channel is over capacity, every channel
+with members is full, and no flow crosses such a channel faster than its level. `settle` restores that one channel
+at a time, starting from those that changed. Three things keep a change cheap, however many flows there are:
 
 - Members advance together, so a channel keeps one `progress` counter, and a flow keeps only the reading at
   which it will be done. A new level touches no flow.
@@ -36,10 +36,12 @@ class Flow:
     bottleneck: "Channel"
     goal: float
     ticket: int
+    weight: int = 1
 
     def left(self, now: float) -> float:
         bottleneck = self.bottleneck
-        return max(self.goal - bottleneck.progress - bottleneck.level * (now - bottleneck.updated), 0.0)
+        each = self.goal - bottleneck.progress - bottleneck.level * (now - bottleneck.updated)
+        return max(each, 0.0) * self.weight
 
 
 class Channel:
@@ -88,18 +90,19 @@ class Channel:
 
     def recount(self) -> None:
         """Sums the load afresh, so that rounding errors do not pile up."""
-        self.load = math.fsum(len(share.flows) * share.rate for share in self.shares.values())
+        self.load = math.fsum(share.weight * share.rate for share in self.shares.values())
 
 
 class Share:
     """The members of `bottleneck` that cross `channel`, which books `rate` for each."""
 
-    __slots__ = ("bottleneck", "channel", "flows", "rate", "ticket")
+    __slots__ = ("bottleneck", "channel", "flows", "rate", "ticket", "weight")
 
     def __init__(self, bottleneck: Channel, channel: Channel, flow: Flow) -> None:
         self.bottleneck = bottleneck
         self.channel = channel
         self.flows = {flow: None}
+        self.weight = flow.weight
         self.rate = 0.0
         self.ticket = _VOID  # for its one entry in `channel.fastest` or in `bottleneck.allowances`
 
@@ -174,42 +177,47 @@ class Sharing(Generic[F]):
     def _join(self, flow: Flow, bottleneck: Channel, amount: float, now: float) -> None:
         if not bottleneck.members:
             bottleneck.become_bottleneck(now)
-        bottleneck.members += 1
+        weight = flow.weight
+        bottleneck.members += weight
         flow.bottleneck = bottleneck
-        flow.goal = goal = bottleneck.progress + bottleneck.level * (now - bottleneck.updated) + amount
+        flow.goal = goal = (
+            bottleneck.progress + bottleneck.level * (now - bottleneck.updated) + amount / weight
+        )
         flow.ticket = ticket = next(self._tickets)
         heappush(bottleneck.goals, (goal, ticket, flow))
         self.changed[bottleneck] = None
         for channel in flow.channels:
-            channel.flows += 1
+            channel.flows += weight
             if channel is bottleneck:
                 continue
             share = channel.shares.get(bottleneck)
             if share is None:
                 share = channel.shares[bottleneck] = Share(bottleneck, channel, flow)
-                if channel.flows == 1:
-                    _allow(share, channel.capacity, next(self._tickets))
+                if channel.flows == weight:
+                    _allow(share, channel.capacity / weight, next(self._tickets))
                 else:
                     bottleneck.exact[share] = None
             else:
                 share.flows[flow] = None
-                channel.load += share.rate
+                share.weight += weight
+                channel.load += share.rate * weight
                 self.changed[channel] = None
 
     def _leave(self, flow: Flow) -> None:
-        bottleneck = flow.bottleneck
+        bottleneck, weight = flow.bottleneck, flow.weight
         flow.ticket = _VOID
-        bottleneck.members -= 1
+        bottleneck.members -= weight
         if bottleneck.members:
             self.changed[bottleneck] = None
         else:
             bottleneck.ticket = _VOID
         for channel in flow.channels:
-            channel.flows -= 1
+            channel.flows -= weight
             if channel is bottleneck:
                 continue
             share = channel.shares[bottleneck]
             del share.flows[flow]
+            share.weight -= weight
             if not share.flows:
                 share.ticket = _VOID
                 del channel.shares[bottleneck]
@@ -217,7 +225,7 @@ class Sharing(Generic[F]):
                     del channel.loose[share]
                 else:
                     del bottleneck.exact[share]
-            channel.load = channel.load - share.rate if channel.shares else 0.0
+            channel.load = channel.load - share.rate * weight if channel.shares else 0.0
             if channel.members:
                 self.changed[channel] = None
 
@@ -278,8 +286,7 @@ class Sharing(Generic[F]):
         exact: dict[Share, None] = {}
         for share in bottleneck.exact:
             channel = share.channel
-            flows = len(share.flows)
-            more = flows * (level - share.rate)
+            more = share.weight * (level - share.rate)
             if not channel.members and (room := channel.capacity - channel.load - more) >= 0:
                 _allow(share, level + room / channel.flows, next(self._tickets))
                 continue
@@ -294,7 +301,7 @@ class Sharing(Generic[F]):
         if rate > channel.capacity:
             # It is about to be captured, and a rate far above the capacity would swamp the digits of `load`.
             rate = 2 * channel.capacity + 1
-        channel.load += len(share.flows) * (rate - share.rate)
+        channel.load += share.weight * (rate - share.rate)
         share.rate = rate
         share.ticket = ticket = next(self._tickets)
         heappush(channel.fastest, (-rate, ticket, share))
@@ -305,7 +312,7 @@ class Sharing(Generic[F]):
 
 def _allow(share: Share, allowance: float, ticket: int) -> None:
     channel = share.channel
-    channel.load += len(share.flows) * (allowance - share.rate)
+    channel.load += share.weight * (allowance - share.rate)
     channel.loose[share] = None
     share.rate = allowance
     share.ticket = ticket

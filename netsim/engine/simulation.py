@@ -10,18 +10,14 @@ from netsim.engine.machines import Machines
 from netsim.engine.outages import Outages
 from netsim.engine.post import Post
 from netsim.engine.routes import Router
-from netsim.engine.specs import Link, Outage, RandomOutage, Tcp
-from netsim.engine.tcp import TcpTransport
+from netsim.engine.specs import Hosts, Link, Outage, RandomOutage, Tcp
 from netsim.engine.transport import Transport
 from netsim.engine.watchdog import Watchdog
 from netsim.errors import RunError
 
 
 class Simulation:
-    """Start processes on `env` that yield the events of `send`, `swap` and `compute`, and then `run`.
-
-    With `forwarding=False`, nodes that share a link use it even where a way through others is shorter.
-    """
+    """Start processes on `env` that yield the events of `send`, `swap` and `compute`, and then `run`."""
 
     def __init__(
         self,
@@ -31,12 +27,19 @@ class Simulation:
         outages: Iterable[Outage | RandomOutage] = (),
         seed: int = 0,
         trace: bool = True,
-        forwarding: bool = True,
+        gateway: str | None = None,
+        hosts: Hosts | None = None,
     ) -> None:
         self.env = clock = Clock()
+        hosts = hosts or Hosts()
         with rare_collections():
-            self._router = router = Router(links, forwarding)
-        self._transport = TcpTransport(clock, router, seed, tcp) if tcp else Transport(clock, router, seed)
+            self._router = router = Router(links, gateway, hosts.processing)
+        if tcp:
+            from netsim.engine.tcp.transport import TcpTransport
+
+            self._transport: Transport = TcpTransport(clock, router, seed, hosts.overhead, tcp)
+        else:
+            self._transport = Transport(clock, router, seed, hosts.overhead)
         self._post = Post(clock, router, self._transport, trace)
         self._machines = Machines(clock, trace)
         self._outages = Outages(clock, router, self._transport, self._machines)
@@ -50,6 +53,10 @@ class Simulation:
     def bytes_sent(self) -> float:
         """The foreground payload delivered so far, and the part that was sent of cancelled transfers."""
         return self._post.bytes_sent()
+
+    @property
+    def messages(self) -> int:
+        return self._post.messages
 
     def is_up(self, a: str, b: str | None = None, direct: bool = False) -> bool:
         """Whether node `a` is up now, or whether it can reach `b`: by the link they share, if `direct`."""

@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
 
 
 class RateTrace(NamedTuple):
@@ -40,11 +40,22 @@ class RateTrace(NamedTuple):
         )
 
 
+class Buffer(NamedTuple):
+    """What a drop-tail queue holds: so many seconds at its link's rate, or so many bytes, whichever is more."""
+
+    seconds: float
+    size: float = 64 * 1502
+    """A time alone would leave a slow link no room for the first windows of a connection."""
+
+    def at(self, rate: float) -> float:
+        return max(self.size, self.seconds * rate / 8) if self.seconds else self.size
+
+
 class Link(NamedTuple):
     """A full-duplex link. A rate may be infinite, and a trace replaces the rate of its direction.
 
-    `loss` is the fraction of packets lost, which only TCP feels. Each message is delayed by a uniform
-    draw between zero and `jitter`, on top of `latency`.
+    Only TCP feels `loss`, the fraction of packets lost, and `buffer`, which replaces the network's. Each
+    message is delayed by a uniform draw between zero and `jitter`, on top of `latency`.
     """
 
     a: str
@@ -56,6 +67,7 @@ class Link(NamedTuple):
     jitter: float = 0.0
     a_to_b_trace: RateTrace | None = None
     b_to_a_trace: RateTrace | None = None
+    buffer: Buffer | None = None
 
 
 Target = str | tuple[str, str]
@@ -79,7 +91,23 @@ class RandomOutage(NamedTuple):
 
 
 class Tcp(NamedTuple):
-    """Messages travel over TCP, with at most `window` bytes unacknowledged."""
+    """Messages travel over Linux's TCP, whose defaults these are. `window` is the send buffer."""
 
-    window: float | None = None
+    window: float = 4 * 2**20
     keep_connections: bool = True
+    congestion: Literal["cubic", "bbr"] = "cubic"
+    buffer: Buffer = Buffer(0.05)
+    streams: int = 1
+    server: str | None = None
+    """A node that the others dial. Elsewhere, the first to send does."""
+    patience: int = 1024
+    """The round trips that a transfer must have had, and have left, to be stepped over."""
+
+
+class Hosts(NamedTuple):
+    """What a message costs at its two ends, under either transport."""
+
+    overhead: float = 0.0
+    """Seconds before its first byte leaves."""
+    processing: Mapping[str, float] = {}
+    """The bytes per second that a node can send and receive in all, where that is limited."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 from netsim.engine.clock import Clock
 from netsim.engine.routes import Hop, Route, Router
@@ -12,6 +12,8 @@ from netsim.seeds import derive_seed
 
 
 class Receiver(Protocol):
+    separate: bool
+
     def expect(self, arrival: float) -> None:
         """Told when a message will arrive, once that is known."""
 
@@ -39,11 +41,12 @@ class Message(Flow):
 class Transport:
     """A message gets its fair share of its route from its first byte to its last, then takes the latency."""
 
-    books = True
-    """Whether a message alone on a lane takes just its size over the capacity, and so may be booked."""
-
-    def __init__(self, clock: Clock, router: Router, seed: int) -> None:
-        self.sharing: Sharing[Message] = Sharing()
+    def __init__(self, clock: Clock, router: Router, seed: int, overhead: float) -> None:
+        self.books = not overhead
+        """Whether a message alone on a lane takes just its size over the capacity, and so may be booked."""
+        self.sharing: Sharing[Any] = Sharing()
+        self._overhead = overhead
+        self._preparing: dict[Message, int] = {}
         self._clock = clock
         self._router = router
         self._seed = seed
@@ -55,7 +58,11 @@ class Transport:
     def start(self, message: Message) -> None:
         message.unsent = message.size
         message.flowing = False
-        self._proceed(message)
+        if self._overhead:
+            ready = self._clock.now + self._overhead
+            self._preparing[message] = self._clock.call_at(ready, lambda: self._prepared(message))
+        else:
+            self._proceed(message)
 
     def stop(self, message: Message) -> float:
         """Abandons a message, and returns how many of its bytes were sent."""
@@ -66,11 +73,17 @@ class Transport:
             return message.size
         if message.flowing:
             self._withdraw(message)
+        elif message in self._preparing:
+            self._clock.revoke(self._preparing.pop(message))
         elif message in self._waits_for:
             del self._waiting[self._waits_for.pop(message)][message]
         return message.size - message.unsent
 
-    def drained(self, message: Message) -> None:
+    def left(self, message: Message) -> float:
+        """A measure of what a message still has to send, which changes whenever a byte moves."""
+        return message.left(self._clock.now) if message.flowing else message.unsent
+
+    def drained(self, message: Any) -> None:
         """Told that all that the message had put on its route has been sent."""
         self._account(message, 0.0)
         self._depart(message)
@@ -87,6 +100,10 @@ class Transport:
                 del self._waits_for[message]
                 self._proceed(message)
 
+    def _prepared(self, message: Message) -> None:
+        del self._preparing[message]
+        self._proceed(message)
+
     def _proceed(self, message: Message) -> None:
         """Sends the rest of a message by the best way that is open, or has it wait for one."""
         if message.route.fragile:
@@ -99,24 +116,29 @@ class Transport:
         self._transmit(message)
 
     def _transmit(self, message: Message) -> None:
-        message.channels = message.route.channels
-        self._flow(message, message.unsent)
-
-    def _flow(self, message: Message, amount: float) -> None:
         route, now = message.route, self._clock._now
         for hop in route.channels:
             if hop.booked_until > now:
                 self._unbook(hop)
-        for hop in route.traced:
-            if not hop.followed:
-                self._follow(hop, hop.trace.steps(now))  # type: ignore[union-attr]
-        for hop in route.fragile:
-            hop.riders[message] = None  # type: ignore[index]
-        message.flowing = True
+        self._board(message)
+        message.channels = route.channels + route.hosts
         if message.channels:
-            self.sharing.add(message, amount, now)
+            self.sharing.add(message, message.unsent, now)
         else:
             self.drained(message)
+
+    def _board(self, message: Message) -> None:
+        """Notes that the message is on its route, where a trace or an outage can touch it."""
+        if message.route.traced:
+            self._follow_traces(message.route)
+        for hop in message.route.fragile:
+            hop.riders[message] = None  # type: ignore[index]
+        message.flowing = True
+
+    def _follow_traces(self, route: Route) -> None:
+        for hop in route.traced:
+            if not hop.followed:
+                self._follow(hop, hop.trace.steps(self._clock.now))  # type: ignore[union-attr]
 
     def _withdraw(self, message: Message) -> None:
         self._account(message, self.sharing.remove(message, self._clock.now))

@@ -51,8 +51,7 @@ class Watchdog:
         when, before = self._last_seen
         if self._idle - when < _PATIENCE * self._clock.ambient or self._outages.scheduled_returns:
             return False
-        now = self._clock.now
-        state = [(each, each.unsent, each.flowing and each.left(now)) for each in self._post.unsent()]
+        state = [(each, self._post.transport.left(each)) for each in self._post.unsent()]
         self._last_seen = self._idle, state
         return state == before
 

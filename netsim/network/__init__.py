@@ -3,7 +3,7 @@
 from netsim.network.build import MAX_AGENCIES, layout
 from netsim.network.presets import PRESETS
 from netsim.network.resolved import Layout
-from netsim.network.settings import LinkSettings, NetworkSettings, OutageSettings, SiteLink
+from netsim.network.settings import LinkSettings, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.network.topologies import MAX_LINKS, TOPOLOGIES, Topology
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "NetworkSettings",
     "OutageSettings",
     "SiteLink",
+    "ThroughputLimit",
     "Topology",
     "layout",
 ]

@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from netsim.engine import Link, Outage, RandomOutage, Tcp
+from netsim.engine import Hosts, Link, Outage, RandomOutage, Tcp
 from netsim.errors import InputError, some, suggest
 from netsim.network import link_tables, maps
 from netsim.network.files import read_once
 from netsim.network.links import Draft, listed, own_terms
+from netsim.network.measured import measured_drafts
 from netsim.network.resolved import Layout
 from netsim.network.settings import NetworkSettings, OutageSettings, SiteLink
 from netsim.network.terms import Pair, Repeats, Terms, Wiring, label
@@ -40,9 +41,29 @@ def layout(
     else:
         _check_sites(own, agencies)
         built = (_star if network.star else _generated)(network, agencies, coordinator, own, seed)
+    built = replace(built, hosts=Hosts(network.overhead))
     if network.transport == "tcp":
-        built = replace(built, tcp=Tcp(network.window, keep_connections=network.connections != "per-message"))
+        built = replace(
+            built, links=_with_buffers(built, network, sites), tcp=_tcp(network, built.coordinator)
+        )
     return replace(built, outages=_outages(outages, built)) if outages else built
+
+
+def _tcp(network: NetworkSettings, coordinator: str | None) -> Tcp:
+    given = {key: getattr(network, key) for key in network.given("window", "congestion", "buffer", "streams")}
+    return Tcp(keep_connections=network.connections != "per-message", server=coordinator, **given)
+
+
+def _with_buffers(built: Layout, network: NetworkSettings, sites: Mapping[str, SiteLink]) -> list[Link]:
+    """A site's buffer comes before its link's, as its other keys do."""
+    of_sites = {name: site.buffer for name, site in sites.items() if site.buffer}
+    of_links = {(link.a, link.b): link.buffer for link in network.links or () if link.buffer}
+    if not of_sites and not of_links:
+        return built.links
+    return [
+        link._replace(buffer=of_sites.get(link.a) or of_sites.get(link.b) or of_links.get((link.a, link.b)))
+        for link in built.links
+    ]
 
 
 def _check_agencies(agencies: list[str]) -> None:
@@ -138,21 +159,34 @@ def _described(
         agencies = [node for node in nodes if node != coordinator]
         _check_agencies(agencies)
 
+    gateway = None if wiring.forwarding else _unused("internet", known)
+    drafts = (
+        measured_drafts(wiring, gateway, network, sites, seed)
+        if gateway
+        else [_draft(wiring, network, sites, seed)]
+    )
+    draft = drafts[0]
+    with wiring.minding_unused():
+        links = [link for each in drafts for link in each.links()]
+        if wiring.needs_latency:
+            draft.require_latency(wiring.source)
+    notes = (
+        [f"{wiring.source}: {note}" for note in wiring.notes] + drafts[-1].trace_notes() + draft.fill_notes()
+    )
+    if gateway:
+        notes.append(f"Each site's rate is that of its link to `{gateway}`, which all its transfers share.")
+    if network.transport != "tcp" and any(link.loss for link in links):
+        notes.append(f'{wiring.source}: Its loss rates have no effect without transport = "tcp".')
+    positions = dict(wiring.positions)
+    return Layout(links, agencies, coordinator, nodes, gateway=gateway, positions=positions, notes=notes)
+
+
+def _draft(wiring: Wiring, network: NetworkSettings, sites: dict[str, Terms], seed: int) -> Draft:
     draft = Draft(list(wiring.links), network, seed)
     for index, terms in enumerate(wiring.links.values()):
         draft.override(index, terms)
     draft.apply_sites(sites)
-    with wiring.minding_unused():
-        links = draft.links()
-        if wiring.needs_latency:
-            draft.require_latency(wiring.source)
-    notes = [f"{wiring.source}: {note}" for note in wiring.notes] + draft.trace_notes() + draft.fill_notes()
-    if network.transport != "tcp" and any(link.loss for link in links):
-        notes.append(f'{wiring.source}: Its loss rates have no effect without transport = "tcp".')
-    positions = dict(wiring.positions)
-    return Layout(
-        links, agencies, coordinator, nodes, forwarding=wiring.forwarding, positions=positions, notes=notes
-    )
+    return draft
 
 
 def _wiring(network: NetworkSettings) -> Wiring:

@@ -1,6 +1,6 @@
 """The order in which a link takes its values: from its sites, from itself, then from the network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,10 @@ def stated(table: LinkKeys, where: str) -> list[tuple[str, Any]]:
 def own_terms(table: LinkKeys, where: str, network: NetworkSettings) -> Terms:
     """What a site, or one of `network.links`, says for itself."""
     terms = Terms._make(value for _, value in stated(table, where))
-    if terms.loss is not None and network.transport != "tcp":
-        raise InputError(f'{where}.loss applies only to TCP; set network.transport = "tcp", or remove it')
+    if network.transport != "tcp" and (unused := table.given("loss", "buffer")):
+        raise InputError(
+            f'{where}.{unused[0]} applies only to TCP; set network.transport = "tcp", or remove it'
+        )
     return terms
 
 
@@ -73,9 +75,20 @@ def listed(links: list[LinkSettings], network: NetworkSettings) -> Wiring:
 class Draft:
     """Links whose values are being decided, held by column so that a large network costs no call per link."""
 
-    def __init__(self, pairs: Sequence[Pair], network: NetworkSettings, seed: int, of: str = "links") -> None:
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        network: NetworkSettings,
+        seed: int,
+        of: str = "links",
+        terms: Collection[str] = Terms._fields,
+    ) -> None:
+        """Of the network's keys, only those for `terms` apply."""
         self.pairs = pairs
-        self._network = stated(network, "network")
+        self._network = [
+            (key, value if term in terms else None)
+            for term, (key, value) in zip(Terms._fields, stated(network, "network"), strict=True)
+        ]
         self._columns = [_expand(key, value, len(pairs), seed, of) for key, value in self._network]
         self._overridden: list[set[int]] = [set() for _ in Terms._fields]
         self._traces = [value for _, value in self._network if isinstance(value, Trace)]
@@ -91,6 +104,11 @@ class Draft:
                 overridden.add(index)
                 if isinstance(value, Trace):
                     self._traces.append(value)
+
+    def raise_rates(self, index: int, least: Terms) -> None:
+        for column, rate in zip(self._columns, least[:2], strict=False):
+            if rate is not None and (column[index] is None or mean_rate(column[index]) < mean_rate(rate)):
+                column[index] = rate
 
     def apply_sites(self, sites: Mapping[str, Terms]) -> None:
         """A site's terms hold on every link that it touches; between two sites, the worse of each does."""

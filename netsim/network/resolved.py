@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from netsim.engine import Link, Outage, RandomOutage, Router, Tcp
+from netsim.engine import Hosts, Link, Outage, RandomOutage, Router, Tcp
+from netsim.engine.routes import Hop
 from netsim.errors import InputError, some, suggest
 from netsim.network.terms import Pair
 from netsim.network.topologies import check_parameters, generate
@@ -23,8 +24,9 @@ class Layout:
     coordinator: str | None
     nodes: list[str]
     star: bool = False
-    forwarding: bool = True
-    """False for a table of round-trip times, whose pairs go direct."""
+    gateway: str | None = None
+    """With round-trip times, the far end of each site's own link. It is not one of the `nodes`."""
+    hosts: Hosts = field(default_factory=Hosts)
     tcp: Tcp | None = None
     outages: list[Outage | RandomOutage] = field(default_factory=list)
     positions: dict[str, tuple[float, float]] = field(default_factory=dict)
@@ -37,7 +39,8 @@ class Layout:
         """For each node, its link to each of its neighbours."""
         found: dict[str, dict[str, Link]] = {node: {} for node in self.nodes}
         for link in self.links:
-            found[link.a][link.b] = found[link.b][link.a] = link
+            if link.b != self.gateway:
+                found[link.a][link.b] = found[link.b][link.a] = link
         return found
 
     def overlay(
@@ -61,7 +64,8 @@ class Layout:
         routes: Iterable[list[Link]]
         if direct:
             shared = [link for link in self.links if link.a in graph and link.b in graph]
-            pairs, routes = [(link.a, link.b) for link in shared], ([link] for link in shared)
+            pairs = [(link.a, link.b) for link in shared]
+            routes = self._routes(pairs) if self.gateway else ([link] for link in shared)
         else:
             routes = self._routes(pairs)
         for pair, route in zip(pairs, routes, strict=True):
@@ -75,8 +79,7 @@ class Layout:
         if self.star:
             return ([*self.neighbours[a].values(), *self.neighbours[b].values()] for a, b in pairs)
         self.require_routes(pairs)
-        router = Router(self.links, self.forwarding)
-        return ([hop.link for hop in router.route(*pair).hops] for pair in pairs)
+        return ([hop.link for hop in self._router.route(*pair).hops] for pair in pairs)
 
     def _cut_off(self, joined: set[str]) -> InputError:
         inside = [agency for agency in self.agencies if agency in joined]
@@ -109,16 +112,32 @@ class Layout:
                 raise InputError(f"{where}the network has no node `{name}`; {suggest(name, self.nodes)}")
 
     def describe(self, site: str) -> dict[str, float]:
-        """The site's fastest link, seen from the site. A traced rate is its mean; no link at all is zeros."""
+        """The site's way to the coordinator; or on a star, or where it has no such way, its fastest link.
+
+        A traced rate is its mean, and no link at all is zeros.
+        """
         self.require_nodes([site])
+        hub = None if self.star or site == self.coordinator else self.coordinator
+        if hub and self._component[site] == self._component[hub]:
+            ways = [self._router.route(site, hub).hops]
+        elif self.gateway:
+            ways = [(self._router.exits[site][self.gateway],)]
+        else:
+            ways = [(hop,) for hop in self._router.exits.get(site, {}).values()]
         seen = [
-            (link.a_to_b, link.b_to_a, link.latency)
-            if link.a == site
-            else (link.b_to_a, link.a_to_b, link.latency)
-            for link in self.neighbours[site].values()
+            (
+                min(map(_rate, way)),
+                min(_rate(hop.reverse) for hop in way),
+                sum(hop.link.latency for hop in way),
+            )
+            for way in ways
         ]
         up, down, latency = max(seen, key=lambda one: (one[0] + one[1], -one[2]), default=(0.0, 0.0, 0.0))
         return {"uplink_bps": up, "downlink_bps": down, "latency_s": latency}
+
+    @cached_property
+    def _router(self) -> Router:
+        return Router(self.links, self.gateway)
 
     @cached_property
     def _known(self) -> set[str]:
@@ -136,3 +155,7 @@ class Layout:
                 first.update(dict.fromkeys(reached, start))
                 frontier += reached
         return first
+
+
+def _rate(hop: Hop) -> float:
+    return hop.link.a_to_b if hop.src == hop.link.a else hop.link.b_to_a

@@ -1,15 +1,18 @@
 """The `[network]` table, a site's link keys and `[[outage]]`."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
 from netsim import units
+from netsim.engine import Buffer
 from netsim.network.presets import PresetName
 from netsim.network.terms import Repeats
 from netsim.network.topologies import Topology, check_parameters
-from netsim.settings import Bandwidth, Count, Duration, ExistingPath, Keyword, Settings, Size, Spread, keyword
+from netsim.settings import Bandwidth, Count, Duration, ExistingPath, Keyword, Settings, Spread, keyword
 
 
 def parse_loss(value: Any) -> float:
@@ -24,13 +27,38 @@ def parse_loss(value: Any) -> float:
     return share
 
 
-def _parse_limit(text: Any) -> float:
+def _parse_limit(text: Any, kind: units.Kind) -> float:
     if keyword(text) == "unlimited":
         return math.inf
     try:
-        return units.parse(text, units.BANDWIDTH)
+        return units.parse(text, kind)
     except ValueError as error:
         raise ValueError(f'{error}, or "unlimited"') from None
+
+
+def _limit(kind: units.Kind) -> Any:
+    def written(value: float) -> str:
+        return "unlimited" if math.isinf(value) else f"{value!r} {kind.unit}"
+
+    return Annotated[
+        float,
+        PlainValidator(partial(_parse_limit, kind=kind)),
+        PlainSerializer(written, when_used="json"),
+        WithJsonSchema({"type": "string", "title": kind.noun, "examples": [kind.example, "unlimited"]}),
+    ]
+
+
+def _parse_buffer(text: Any) -> Buffer:
+    with suppress(ValueError):
+        return Buffer(0.0, units.parse(text, units.SIZE))
+    try:
+        return Buffer(units.parse(text, units.DURATION))
+    except ValueError as error:
+        raise ValueError(f'{error}, or a size, such as "256 kB"') from None
+
+
+def _written_buffer(buffer: Buffer) -> str:
+    return f"{buffer.seconds!r} s" if buffer == Buffer(buffer.seconds) else f"{buffer.size!r} B"
 
 
 def _number(value: Any) -> Any:
@@ -44,13 +72,22 @@ Loss = Annotated[
     PlainValidator(parse_loss),
     WithJsonSchema({"type": ["number", "string"], "title": "a share", "examples": [0.001, "0.1%"]}),
 ]
-Limit = Annotated[
-    float,
-    PlainValidator(_parse_limit),
-    PlainSerializer(lambda rate: "unlimited" if math.isinf(rate) else f"{rate!r} bit/s", when_used="json"),
-    WithJsonSchema({"type": "string", "title": "a rate", "examples": ["100 Mbit/s", "unlimited"]}),
+QueueSize = Annotated[
+    Buffer,
+    PlainValidator(_parse_buffer),
+    PlainSerializer(_written_buffer),
+    WithJsonSchema({"type": "string", "title": "a time or a size", "examples": ["50 ms", "256 kB"]}),
 ]
+if TYPE_CHECKING:
+    Limit = float
+    SizeLimit = float
+    ThroughputLimit = float
+else:
+    Limit, SizeLimit, ThroughputLimit = map(_limit, (units.BANDWIDTH, units.SIZE, units.THROUGHPUT))
 Node = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+
+
+TCP_KEYS = ("congestion", "window", "streams", "buffer", "loss", "connections")
 
 
 class LinkKeys(Settings):
@@ -62,6 +99,8 @@ class LinkKeys(Settings):
     """A typical link, whose rates and latency apply where this table gives none."""
     trace: ExistingPath | None = None
     """A file of rates over time for both directions: Mahimahi's format, or time and rate columns."""
+    buffer: QueueSize | None = None
+    """With `tcp`, what each queue holds: a time at its link's rate, by default 50 ms, or a size."""
 
     def given(self, *keys: str) -> list[str]:
         """Those of `keys` that are set."""
@@ -82,7 +121,7 @@ class LinkKeys(Settings):
 
 
 class SiteLink(LinkKeys):
-    """One site's own link on a star; elsewhere, every link that touches the site."""
+    """One site's own link on a star or with round-trip times; elsewhere, every link that touches the site."""
 
     bandwidth: Bandwidth | None = None
     """The rate of this site's link in each direction."""
@@ -169,13 +208,19 @@ class NetworkSettings(LinkKeys):
     hub_bandwidth: Limit | None = None
     """The rate of the link that all the hub's traffic shares; by default that of the fastest agency link."""
     transport: Annotated[Literal["ideal", "tcp"], Keyword] = "ideal"
-    """`ideal` is fair sharing plus latency; `tcp` adds headers, a handshake, slow start and loss."""
-    window: Size | None = None
-    """The most that one TCP connection has in flight; unlimited by default."""
+    """`ideal` is fair sharing plus latency; `tcp` is Linux's. `netsim plan` takes `tcp` unless this is set."""
+    congestion: Annotated[Literal["cubic", "bbr"], Keyword] | None = None
+    """TCP's congestion control; `cubic` by default."""
+    window: SizeLimit | None = None
+    """A TCP connection's send buffer: by default Linux's 4 MiB. A long transfer keeps two thirds in flight."""
+    streams: Annotated[Count, Field(le=128)] | None = None
+    """The parallel TCP connections that carry each message; 1 by default."""
     loss: Spread[Loss] | None = None
     """The share of packets that each link loses, with the `tcp` transport."""
     connections: Annotated[Literal["kept", "per-message"], Keyword] | None = None
     """Whether a TCP connection is `kept` between messages, the default, or opened for each one."""
+    overhead: Duration = 0.0
+    """A fixed wait before each message leaves, under either transport."""
 
     @property
     def generated(self) -> bool:
@@ -195,7 +240,7 @@ class NetworkSettings(LinkKeys):
         check_parameters(self.topology, self.degree, self.p)
         if self.hub_bandwidth is not None and not self.star:
             raise ValueError("`hub_bandwidth` applies only to a star; remove it")
-        if self.transport != "tcp" and (unused := self.given("window", "loss", "connections")):
+        if self.transport != "tcp" and (unused := self.given(*TCP_KEYS)):
             raise ValueError(f'`{unused[0]}` applies only to TCP; set transport = "tcp", or remove it')
         return self
 

@@ -46,6 +46,7 @@ class Journal:
         self.iterations: list[int] = []  # of consensus, for every batch, evaluated or not
         self.samples_trained = 0
         self.snapshots = 0
+        self.skipped_rounds = 0  # that nobody answered
         self.latest: Snapshot | None = None
         self.reached: Row | None = None
         self.per_class: list[float] | None = None
@@ -67,6 +68,7 @@ class Journal:
         row |= {"time_s": self._simulation.env.now, "bytes_sent": self._simulation.bytes_sent}
         if self._samples:
             row["passes"] = self.samples_trained / self._samples
+        self.skipped_rounds += row.get("answers") == 0
         if "iterations" in row:
             self.iterations.append(row["iterations"])
         self._turns.append(turn)

@@ -41,11 +41,13 @@ def answer(results: Results) -> list[str]:
     sentences = [
         _fastest(study, points),
         _waited_for(study),
+        _over_tcp(study),
         _best_model(study, points),
         *_also_ran(study, points),
         *_across_the_sweep(study),
         _break_even(study),
         *_absentees(study),
+        _skipped_rounds(study),
         *_failures(study),
     ]
     return [sentence for sentence in sentences if sentence]
@@ -142,6 +144,16 @@ def _waited_for(study: Comparison) -> str:
     if not sites.empty and (slow := straggler(events, path, sites["node"][sites["role"] == "agency"])):
         text += f", mostly waiting for {slow}"
     return f"{text}; the {busiest}." if busiest else f"{text}."
+
+
+def _over_tcp(study: Comparison) -> str:
+    timed = study.results.over_tcp
+    if not timed:
+        return ""
+    run = study.run(int(timed["run"]))
+    reached = not math.isnan(run["time_to_target_s"])
+    ideal, goal = (run["time_to_target_s"], " to the target") if reached else (run["time_s"], "")
+    return f"Over Linux's TCP that run would take {show(timed['time_s'], 's')}{goal}, against {show(ideal, 's')} here."
 
 
 def _best_model(study: Comparison, points: pd.DataFrame) -> str:
@@ -271,6 +283,16 @@ def _absentees(study: Comparison) -> list[str]:
         rest = count(groups.iloc[_MOST:].sum(), "more run")
         sentences.append(f"Agencies were left out of {rest}: see the summary's `absent` column.")
     return sentences
+
+
+def _skipped_rounds(study: Comparison) -> str:
+    if not has(study.runs, "skipped_rounds"):
+        return ""
+    runs = study.runs.dropna(subset="skipped_rounds")
+    worst = runs.loc[runs["skipped_rounds"].idxmax()]
+    others = f", and some in {count(len(runs) - 1, 'other run')}" * (len(runs) > 1)
+    rounds = count(int(worst["skipped_rounds"]), "round")
+    return f"Skipped for want of an answer by the deadline: {rounds} of {study.title(worst['run'])}{others}."
 
 
 def _failures(study: Comparison) -> list[str]:

@@ -83,11 +83,12 @@ def _assumptions(study: Study) -> list[str]:
     encrypted = any(isinstance(p, Encryption) and p.encryption != "none" for p in protocols)
     observed = any(isinstance(p, Consensus) and p.needs_values and p.stopping == "global" for p in protocols)
     statements = {
-        "Links are full duplex, and messages in flight share each direction max-min fairly.": True,
-        "A message takes the route of least latency, and arrives one path latency after its last byte is sent.": True,
-        "The ideal transport has no headers, handshake or slow start, so real TCP is slower.": "ideal"
+        "Links are full duplex, and a message takes the route of least latency.": True,
+        "Messages share each link max-min fairly, and arrive one path latency after their last byte is sent.": "ideal"
         in transports,
-        "TCP is modelled per flow: headers, handshake, slow start, window and loss, but no queues.": "tcp"
+        "The ideal transport has no headers, handshake, slow start or queues, so real TCP is slower.": "ideal"
+        in transports,
+        "TCP is Linux's, over drop-tail queues. Messages between a pair of sites go one after another.": "tcp"
         in transports,
         "A site runs one job at a time, at its stated rate. The speed of the host never enters.": protocols,
         "Free of charge: evaluation, averaging plain models, compressing, and computing consensus weights.": protocols,

@@ -29,6 +29,7 @@ class Outcome:
     models: dict[str, bytes] = field(default_factory=dict)
     devices: list[str] = field(default_factory=list)
     """Where it trained: nowhere, if it was only timed or another point had done its training."""
+    messages: int = 0
 
 
 def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
@@ -57,9 +58,8 @@ def _outcome(point: Point, answers: Answers, watch: Callable[[Row], None] | None
             tables = _tables(run)
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
             facts |= {"setting": point.setting} if facts else {}
-            return Outcome(
-                point.run, point.columns | _summary(run, tables, scenario.costs), tables, facts, run.models
-            )
+            summary = point.columns | _summary(run, tables, scenario.costs)
+            return Outcome(point.run, summary, tables, facts, run.models, messages=run.simulation.messages)
     except Exception as error:
         return failure(point, error)
 
@@ -89,6 +89,8 @@ def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
             if key in last
         }
         row |= {"model_bytes": setup.stages[last["stage"] - 1].blueprint.size, "model_file": run.model_file}
+        if journal.skipped_rounds:
+            row["skipped_rounds"] = journal.skipped_rounds
         if journal.iterations:
             row["iterations"] = fmean(journal.iterations)
         if setup.evaluation.target is not None and setup.metric in last:

@@ -1,6 +1,8 @@
 """From a validated scenario to the `Setup` of its run, with the checks that span several tables."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from netsim import data, learning, network
@@ -23,6 +25,7 @@ def prepare(scenario: Scenario) -> Setup:
         outages=scenario.outage,
         seed=scenario.seed,
     )
+    layout = _with_processing(layout, scenario)
     layout.require_routes((transfer.src, transfer.dst) for transfer in scenario.traffic)
     stages = list(_stages(scenario, dataset))
     if any(stage.protocol.coordinated for stage in stages):
@@ -101,6 +104,18 @@ def _require_tables(scenario: Scenario) -> None:
         raise InputError(
             'the [data] table is missing; give a name, such as "mnist-5k", or samples and sample_size'
         )
+
+
+def _with_processing(layout: network.Layout, scenario: Scenario) -> network.Layout:
+    agencies, hub = scenario.agencies, layout.coordinator
+    rates = dict.fromkeys(layout.agencies, agencies.processing) if agencies.processing else {}
+    rates |= {name: site.processing for name, site in agencies.site.items() if site.processing}
+    if hub and scenario.coordinator.processing:
+        rates[hub] = scenario.coordinator.processing
+    elif hub and rates and hub not in rates and hub not in layout.agencies:
+        rates[hub] = max(rates.get(name, math.inf) for name in layout.agencies)
+    limited = {name: rate for name, rate in rates.items() if rate < math.inf}
+    return replace(layout, hosts=layout.hosts._replace(processing=limited)) if limited else layout
 
 
 def _agency_names(scenario: Scenario, dataset: data.Dataset | None) -> list[str] | None:

@@ -33,6 +33,18 @@ class Results:
     audit: pd.DataFrame
     folder: Path | None = None
     _models: Mapping[str, bytes] = field(default_factory=dict)
+    _time_over_tcp: "Callable[[Results], dict[str, float]] | None" = None
+
+    @property
+    def over_tcp(self) -> dict[str, float]:
+        """The featured `run` of an `ideal` study, and its `time_s` over TCP. It is timed when first asked for."""
+        if "over_tcp" not in self.manifest and self._time_over_tcp:
+            self.manifest["over_tcp"] = self._time_over_tcp(self)
+        return self.manifest.get("over_tcp", {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The scenario may hold functions that cannot be pickled.
+        return vars(self) | {"_time_over_tcp": None}
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from netsim.data import Curation, DataSettings, Quality, ReleasePolicy
 from netsim.learning import ModelSettings, TrainingSettings
-from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink
+from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.protocols import AnyProtocol, EvaluationSettings
 from netsim.settings import Count, Duration, EnergyPerByte, Keyword, Power, Settings, Size, Speed, Spread
 
@@ -22,6 +22,8 @@ class SiteSettings(SiteLink):
     """How many of the training samples it holds. The other agencies share the rest."""
     compute: Speed | None = None
     """Its compute rate."""
+    processing: ThroughputLimit | None = None
+    """The most that it can send and receive in all."""
     release: ReleasePolicy | None = None
     """Which of its raw samples may leave it."""
     quality: Quality | None = None
@@ -37,6 +39,8 @@ class Agencies(Settings):
     """Their names, in place of `count`."""
     compute: Spread[Speed] | None = None
     """Training passes of one sample per second, or FLOP/s."""
+    processing: ThroughputLimit | None = None
+    """The most that each can serialize, shared by all that it sends and receives; unlimited by default."""
     release: ReleasePolicy | None = None
     """Which raw samples may leave an agency that has no policy of its own."""
     site: dict[str, SiteSettings] = Field(default_factory=dict)
@@ -64,6 +68,8 @@ class Coordinator(Settings):
     """`hub` on a star, which holds no data. Name an agency for the paper's Agency 1."""
     compute: Speed | None = None
     """By default its own rate if it is an agency, else the fastest agency's."""
+    processing: ThroughputLimit | None = None
+    """The most that it can send and receive in all. The default is as for `compute`."""
     curation: Curation | None = None
     """What it does to the raw samples that it receives."""
 

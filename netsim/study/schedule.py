@@ -45,15 +45,14 @@ class _Workers(NamedTuple):
     exist: Callable[[], bool] = lambda: True
 
 
-def run_here(points: list[Point], watch: Callable[[Point, Row], None]) -> Iterator[Outcome]:
-    answers: Answers = {}
+def run_here(points: list[Point], answers: Answers, watch: Callable[[Point, Row], None]) -> Iterator[Outcome]:
     for group in _groups(points):
         for point in group:
             yield run_point(point, answers, lambda row, point=point: watch(point, row))  # type: ignore[misc]
 
 
 def run_on_workers(
-    points: list[Point], jobs: int, cluster: str | None, say: Callable[[str], None]
+    points: list[Point], answers: Answers, jobs: int, cluster: str | None, say: Callable[[str], None]
 ) -> Iterator[Outcome]:
     waiting = deque(_Group(group, {}) for group in _groups([replace(point, setup=None) for point in points]))
     running: dict[futures.Future[_Turn], _Group] = {}
@@ -75,6 +74,7 @@ def run_on_workers(
                 if future.cancelled():
                     raise RunError(f"the cluster at {cluster} went away; run the same command to go on")
                 outcomes, rest = _after_turn(running.pop(future), future)
+                answers.update(rest[0].answers)
                 yield from outcomes
                 waiting.extendleft(group for group in rest if group.points)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from netsim.engine import Simulation
+from netsim.errors import RunError
 from netsim.protocols import Answers, Journal, Ledger, Miss, Mode, Process, Row, Setup, chain
 from netsim.study.model_files import save_final_model
 from netsim.study.scenario import Traffic
@@ -31,6 +32,7 @@ def simulate(
     timing_only: bool,
     trace: bool = False,
     keep_model: bool = False,
+    may_train: bool = True,
     give_up: Callable[[Journal], bool] | None = None,
     watch: Callable[[Row], None] | None = None,
 ) -> Run:
@@ -44,7 +46,8 @@ def simulate(
             outages=layout.outages,
             seed=setup.seed,
             trace=trace,
-            forwarding=layout.forwarding,
+            gateway=layout.gateway,
+            hosts=layout.hosts,
         )
         ledger = Ledger(mode, answers)
         journal = Journal(setup, simulation, ledger, give_up=give_up, watch=watch)
@@ -54,6 +57,9 @@ def simulate(
             if keep_model and ledger.keyed and setup.dataset:
                 run.model_file = save_final_model(journal, ledger, models)
         except Miss:
+            if not may_train:
+                run.error = RunError("it would have to train again")
+                return run
             mode = "real"
             continue
         except Exception as error:
@@ -68,7 +74,7 @@ def _play(run: Run, traffic: Sequence[Traffic]) -> None:
 
     def transfer(flow: Traffic) -> Process:
         yield env.timeout(flow.start)
-        yield simulation.send(flow.src, flow.dst, flow.size, "traffic", background=background)
+        yield simulation.send(flow.src, flow.dst, flow.size, "traffic", background=background, separate=True)
 
     transfers = [env.process(transfer(flow)) for flow in traffic]
     if background:

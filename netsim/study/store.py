@@ -80,7 +80,7 @@ class Store:
         self.manifest["files"] = self._checksums(
             [*(f"{name}.csv" for name in tables), *self._model_files(tables["summary"])]
         )
-        self._write_manifest()
+        self.write_manifest()
         if not keep_points:
             shutil.rmtree(self.folder / _POINTS, ignore_errors=True)
 
@@ -94,12 +94,12 @@ class Store:
         return {name: file_checksum(self.folder / name) for name in names}
 
     def begin(self, scenario: str) -> None:
-        self._write_manifest()
+        self.write_manifest()
         if not (self.folder / "scenario.toml").exists():
             with _atomic(self.folder / "scenario.toml") as file:
                 file.write(scenario.encode())
 
-    def _write_manifest(self) -> None:
+    def write_manifest(self) -> None:
         with _atomic(self.folder / _MANIFEST, durable=True) as file:
             file.write(json.dumps(self.manifest, indent=1, ensure_ascii=False).encode())
 

@@ -18,13 +18,13 @@ from netsim.study.sweep import Choice, Key, expand, magnitude
 from netsim.study.validation import as_typed, validate
 from netsim.usercode import UserFunction, imported_beside
 
-TIMING_MODEL = 1
+TIMING_MODEL = 2
 """Raised whenever a release changes simulated times, so that stored points are not resumed across it."""
 
 # Tables that seldom change what is learned. This only sorts points into groups; handles decide what is shared.
 _TIMING_TABLES = ("network", "traffic", "outage", "costs", "output", "plan")
 _MOST_SITES_NOTED = 20
-_RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter")
+_RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter", "processing")
 
 
 @dataclass

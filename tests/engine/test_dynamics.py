@@ -138,7 +138,10 @@ def test_links_that_are_never_up_together_end_the_run(play, surrounded, monkeypa
         play(surrounded(links), [(0, "a", "c", MB)])
 
 
-@given(seed=st.integers(0, 2**32), tcp=st.sampled_from([None, Tcp(), Tcp(30_000, False)]))
+@given(
+    seed=st.integers(0, 2**32),
+    tcp=st.sampled_from([None, Tcp(), Tcp(30_000, False), Tcp(congestion="bbr", streams=2), Tcp(patience=2)]),
+)
 @settings(max_examples=150)
 def test_random_scenarios_end_conserve_bytes_and_respect_capacities(seed, tcp):
     draw = random.Random(seed)

@@ -23,17 +23,26 @@ TRIANGLE = [link("a", "b", 0.1), link("b", "c", 0.1), link("a", "c", 0.5)]
 
 
 def test_least_latency_beats_fewest_hops():
-    assert nodes(Router(TRIANGLE, True), "a", "c") == ["a", "b", "c"]
+    assert nodes(Router(TRIANGLE), "a", "c") == ["a", "b", "c"]
 
 
-def test_linked_pairs_go_direct_when_asked_or_without_forwarding():
-    assert nodes(Router(TRIANGLE, True), "a", "c", direct=True) == ["a", "c"]
-    assert nodes(Router(TRIANGLE, False), "a", "c") == ["a", "c"]
+def test_linked_pairs_go_direct_when_asked():
+    assert nodes(Router(TRIANGLE), "a", "c", direct=True) == ["a", "c"]
+
+
+def test_measured_pairs_go_direct_between_their_links_to_the_gateway():
+    access = [link(site, "g", 0) for site in "abcd"]
+    router = Router([*TRIANGLE, link("c", "d", 0.1), *access], "g")
+    crossed = lambda *ends: [hop.src + hop.dst for hop in router.route(*ends).hops]  # noqa: E731
+    assert crossed("a", "c") == ["ag", "ac", "gc"]
+    assert crossed("c", "a") == ["cg", "ca", "ga"]
+    # The gateway itself is no short cut for a pair that was not measured.
+    assert crossed("b", "d") == ["bg", "bc", "gc", "cg", "cd", "gd"]
 
 
 def test_latencies_that_tie_on_paper_tie_here():
     assert 0.1 + 0.7 < 0.8
-    router = Router([link("a", "b", 0.1), link("b", "c", 0.7), link("a", "c", 0.8)], True)
+    router = Router([link("a", "b", 0.1), link("b", "c", 0.7), link("a", "c", 0.8)])
     assert nodes(router, "a", "c") == ["a", "c"]
 
 
@@ -45,7 +54,7 @@ def test_routes_are_shortest_and_depend_on_the_links_alone(seed):
         edge["ms"] = draw.choice([0, 1, 2])
         edge["weight"] = 100 * edge["ms"] + 1
     links = [link(a, b, ms / 1000) for a, b, ms in graph.edges(data="ms")]
-    router, shuffled = Router(links, True), Router(draw.sample(links, len(links)), True)
+    router, shuffled = Router(links), Router(draw.sample(links, len(links)))
     pairs = list(permutations(graph, 2))
     routes = {}
     for pair in pairs:
@@ -61,7 +70,7 @@ def test_routes_are_shortest_and_depend_on_the_links_alone(seed):
 
 
 def test_a_star_needs_no_search():
-    router = Router([link(f"a{i}", "switch") for i in range(2000)], True)
+    router = Router([link(f"a{i}", "switch") for i in range(2000)])
     assert all(nodes(router, "a0", f"a{i}") == ["a0", "switch", f"a{i}"] for i in range(1, 2000))
     assert "_core" not in vars(router)
 

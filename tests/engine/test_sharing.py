@@ -10,6 +10,10 @@ from hypothesis import strategies as st
 from netsim.engine.sharing import Channel, Flow, Sharing
 
 
+class Weighted(Flow):
+    __slots__ = ("weight",)
+
+
 def progressive_filling(flows):
     """The textbook method: raise all rates together, and freeze the flows of each channel that fills."""
     rates = {}
@@ -93,6 +97,29 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
         now = later
         for flow in sharing.finish(now):
             assert abs(left.pop(flow)) <= 1e-8 * max(channel.capacity for channel in flow.channels)
+
+
+@given(seed=st.integers(0, 2**32))
+def test_a_flow_of_weight_n_is_n_flows(seed):
+    def finishes(as_copies):
+        draw, sharing, times = random.Random(seed), Sharing(), {}
+        channels = [Channel(draw.uniform(1, 100)) for _ in range(5)]
+        numbers = {}
+        for number in range(12):
+            weight, amount, crossed = draw.randint(1, 6), draw.uniform(1, 50), draw.sample(channels, 3)
+            for _ in range(weight if as_copies else 1):
+                flow = Weighted()
+                flow.channels, flow.weight = tuple(crossed), 1 if as_copies else weight
+                numbers[flow] = number
+                sharing.add(flow, amount * flow.weight, 0.0)
+        sharing.settle(0.0)
+        while sharing.alarms:
+            now = sharing.alarms[0][0]
+            times |= {numbers[flow]: now for flow in sharing.finish(now)}
+            sharing.settle(now)
+        return [times[number] for number in range(12)]
+
+    assert finishes(as_copies=False) == pytest.approx(finishes(as_copies=True))
 
 
 def test_a_long_ring_of_tied_channels_settles():

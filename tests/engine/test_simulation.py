@@ -185,7 +185,9 @@ def test_a_swap_is_timed_as_its_separate_messages_would_be(seed, direct, stop):
     draw = random.Random(seed)
     graph = nx.relabel_nodes(nx.connected_watts_strogatz_graph(7, 4, 0.5, seed=seed), str)
     links = [
-        Link(*edge, draw.uniform(1e6, 3e7), draw.uniform(1e6, 3e7), draw.random()) for edge in graph.edges
+        # With no detour shorter than a link, sends take the same routes as direct swaps.
+        Link(*edge, draw.uniform(1e6, 3e7), draw.uniform(1e6, 3e7), draw.uniform(0.5 * direct, 1))
+        for edge in graph.edges
     ]
 
     def node(name):
@@ -197,13 +199,12 @@ def test_a_swap_is_timed_as_its_separate_messages_would_be(seed, direct, stop):
             mine = [end for *key, end in arrivals if key == [name, "consensus"] and end <= simulation.env.now]
             assert len(mine) >= (step + 1) * len(graph[name])
 
-    # Without forwarding, sends and swaps take the same routes.
-    simulation = Simulation(links, forwarding=not direct)
+    simulation = Simulation(links)
     nodes = [simulation.env.process(node(name)) for name in graph]
     simulation.run(simulation.env.all_of(nodes) | simulation.env.timeout(stop))
     table = simulation.transfers()
 
-    again = Simulation(links, forwarding=not direct)
+    again = Simulation(links)
     for start, src, dst, kind in zip(*map(table.get, ("start_s", "src", "dst", "kind")), strict=True):
         size = MB if kind == "consensus" else MB / 3
         again.env.timeout(start).callbacks.append(

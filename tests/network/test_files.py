@@ -30,7 +30,7 @@ def zoo_map(request, write):
 def test_a_map_is_merged_renamed_and_filled_in(build, zoo_map):
     built = build(file=zoo_map, latency="5 ms", **RATE)
     assert built.links == [
-        ("Zürich", "East", 1.5e9, 1.5e9, pytest.approx(6371 * math.pi / 2 / 200_000), 0, 0, None, None),
+        ("Zürich", "East", 1.5e9, 1.5e9, pytest.approx(6371 * math.pi / 2 / 200_000), 0, 0, None, None, None),
         Link("East", "East-2", 8e6, 8e6, 0.005),
     ]
     assert built.positions == {"Zürich": (0, 0), "East": (90, 0)}
@@ -61,7 +61,7 @@ def test_a_gap_with_nothing_to_fill_it_is_refused(build, zoo_map):
 )
 def test_spellings_of_one_link(build, write, text):
     built = build(file=write(text))
-    assert (built.links, built.forwarding) == ([Link("x", "y", 1.5e9, 1.5e9, 0.015)], True)
+    assert (built.links, built.gateway) == ([Link("x", "y", 1.5e9, 1.5e9, 0.015)], None)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +91,9 @@ def test_directions_and_loss_in_a_table(build, write, text):
 )
 def test_round_trip_times_go_direct(build, write, text):
     built = build(file=write(text), **RATE)
-    assert {link[:2]: link.latency for link in built.links} == pytest.approx(
+    assert {link[:2]: link.latency for link in built.links if link.b != built.gateway} == pytest.approx(
         {("a", "b"): 0.01, ("a", "c"): 0.1, ("b", "c"): 0.02}
     )
-    assert not built.forwarding
     assert built.overlay("complete")[0]["a"]["c"]["latency"] == pytest.approx(0.1)
 
 
@@ -123,7 +122,7 @@ def test_bad_files_are_refused(build, write, text, name, message):
 
 def test_nodes_may_be_named_like_the_columns(build, write):
     built = build(file=write("a,b,latency\na,b,1 ms\nb,c,1 ms\nc,a,1 ms\n"), **RATE)
-    assert (built.nodes, len(built.links), built.forwarding) == (["a", "b", "c"], 3, True)
+    assert (built.nodes, len(built.links), built.gateway) == (["a", "b", "c"], 3, None)
 
 
 def test_a_folder_is_refused(build, tmp_path):
@@ -167,7 +166,7 @@ def test_published_files_load_and_run(build, shared_data, name, nodes):
     built = build(file=shared_data / "topologies" / name, latency="5 ms", **RATE)
     assert len(set(built.nodes)) == nodes
     first, *others = built.nodes
-    simulation = Simulation(built.links, forwarding=built.forwarding)
+    simulation = Simulation(built.links, gateway=built.gateway)
     simulation.run(simulation.env.all_of([simulation.send(node, first, 1000, "data") for node in others]))
     assert simulation.bytes_sent == 1000 * (nodes - 1)
 
@@ -188,7 +187,7 @@ def test_both_formats_of_a_published_map_agree(build, shared_data, name):
 )
 def test_nodes_keep_names_that_look_like_numbers_or_gaps(build, write, text):
     built = build(file=write(text), **RATE)
-    assert {link[:2]: link.latency for link in built.links} == pytest.approx(
+    assert {link[:2]: link.latency for link in built.links if link.b != built.gateway} == pytest.approx(
         {("NA", "01"): 0.001, ("01", "1"): 0.002, ("1", "2"): 0.003}
     )
 

@@ -133,7 +133,7 @@ def test_listed_links_take_their_gaps_from_the_network(build):
     built = build(links=links, coordinator="y", transport="TCP", window="64 KiB", **RATE)
     assert built.links == [Link("x", "y", 1e6, 8e6, 0, 0.01), Link("y", "7", 1e9, 1e9, 0.002)]
     assert built.agencies == ["x", "7"]
-    assert built.tcp == Tcp(65536, keep_connections=True)
+    assert built.tcp == Tcp(65536, keep_connections=True, server="y")
     assert built.notes == ["network.bandwidth (8 Mbit/s) filled in the bandwidth of 1 link (x–y)."]
     assert build(links=CHAIN, **RATE).coordinator is None
 

@@ -32,7 +32,7 @@ def square(corner, title=""):
 )
 def test_times_are_what_their_header_says(build, write, text, latency):
     built = build(file=write(text), **RATE)
-    assert (built.links[0].latency, built.forwarding) == (pytest.approx(latency), False)
+    assert (built.links[0].latency, built.gateway) == (pytest.approx(latency), "internet")
 
 
 @pytest.mark.parametrize(

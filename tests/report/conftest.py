@@ -41,6 +41,8 @@ def made_up():
             **{"timing_model": 1, "versions": {}, "timing_only": False, "scenario": "seed = 0"},
             **{"notes": [], "assumptions": ["Averaging is free."]},
         }
-        return SimpleNamespace(name="made up", folder=None, manifest=manifest, summary=summary, **frames)
+        return SimpleNamespace(
+            name="made up", folder=None, over_tcp={}, manifest=manifest, summary=summary, **frames
+        )
 
     return build

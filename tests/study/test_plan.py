@@ -6,14 +6,14 @@ ROUNDS = {"name": "synchronized", "rounds": 10, "local_epochs": 1}
 
 
 def time_at(scenario, plan, share, column="time_s"):
-    rates = {key: f"{plan.best * share} bit/s" for key in plan.overrides if "hub" not in key}
+    rates = {key: f"{plan.best * share} bit/s" for key in plan.overrides if key.endswith(".bandwidth")}
     return netsim.run(scenario, overrides=plan.overrides | rates).summary[column][0]
 
 
 def test_the_least_bandwidth_by_hand(declared):
     # 20 s of training leave 30 s for 20 trips of four models through the hub.
     scenario = declared(ROUNDS, 4, plan={"find": "bandwidth", "within": "50 s"})
-    plan = netsim.plan(scenario)
+    plan = netsim.plan(scenario, overrides={"network.transport": "ideal"})
     assert plan.best == pytest.approx(20 * 4 * 8e6 / 30, rel=0.01)
     assert time_at(scenario, plan, 1) <= 50 < time_at(scenario, plan, 0.98)
 
@@ -25,6 +25,18 @@ def test_planning_one_site_upgrades_nothing_else(declared):
     assert plan.overrides["network.hub_bandwidth"] == "8000000 bit/s"
     assert time_at(scenario, plan, 1) <= 100 < time_at(scenario, plan, 0.98)
     assert netsim.plan(scenario, overrides={"plan.within": "45 s"}).best is None
+
+
+def test_rounds_that_nobody_answers_are_no_way_to_finish(declared):
+    # One of the two is drawn for each round. In the 3 s that training leaves, a2 needs 16 Mbit / 3 s.
+    protocol = ROUNDS | {"fraction": 0.5, "deadline": "5 s"}
+    scenario = declared(protocol, 2, plan={"within": "1 h", "site": "a2"})
+    plan = netsim.plan(scenario, overrides={"network.transport": "ideal"})
+    assert plan.best == pytest.approx(16e6 / 3, rel=0.01)
+    slow = netsim.run(scenario, overrides={"agencies.site.a2.bandwidth": "1 Mbit/s"})
+    skipped = (slow.metrics.answers == 0).sum()
+    assert slow.summary.skipped_rounds[0] == skipped > 0
+    assert f"{skipped} rounds" in " ".join(netsim.report.answer(slow))
 
 
 def test_it_says_why_no_bandwidth_is_enough(declared):

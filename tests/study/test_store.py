@@ -49,7 +49,7 @@ def test_results_read_back_exactly(small, tmp_path, same_tables):
     assert all(
         (tensor == in_memory.model(2, "a3")[name]).all() for name, tensor in loaded.model(2, "a3").items()
     )
-    assert (loaded.manifest["format"], loaded.manifest["timing_model"]) == (2, 1)
+    assert (loaded.manifest["format"], loaded.manifest["timing_model"]) == (2, 2)
 
 
 def test_names_stay_as_typed_and_stay_text(declared, tmp_path):

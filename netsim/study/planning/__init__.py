@@ -26,8 +26,14 @@ def plan(scenario: ScenarioLike, *, overrides: Mapping[str, Any] | None = None) 
     overrides = dict(overrides or {})
     source = read_source(scenario)
     swept = "sweep" in source.table and len(expand(source.table, overrides)) > 1
+    overrides = {"sweep": {}} | overrides if swept else overrides
     try:
-        study = read_study(scenario, {"sweep": {}} | overrides if swept else overrides)
+        network = expand(source.table, overrides)[0].table.get("network")
+        # A plan sizes a real network.
+        real = (
+            {"network.transport": "tcp"} if isinstance(network, dict) and "transport" not in network else {}
+        )
+        study = read_study(scenario, overrides | real)
     except InputError as error:
         hint = ". A plan leaves [sweep] aside; to plan for one point, --set each swept key, and case=LABEL"
         raise InputError(f"{error}{hint if swept else ''}") from error.__cause__
@@ -43,6 +49,9 @@ def plan(scenario: ScenarioLike, *, overrides: Mapping[str, Any] | None = None) 
         answer = _SEARCHES[question.find](Trials(study), question)
     except InputError as error:
         raise InputError(f"{label}: {error}") from error.__cause__
+    if real:
+        answer.sentences.append('Times are over Linux\'s TCP; network.transport = "ideal" leaves it out.')
+        answer.overrides = answer.overrides and real | answer.overrides
     if swept:
         answer.sentences.append("That is for the scenario without its [sweep].")
         answer.overrides = answer.overrides and {"sweep": {}} | answer.overrides

@@ -94,6 +94,8 @@ class Trials:
             return Trial(math.inf, f"slower than {show(limit, 's')}")
         if self.target is not None and not run.journal.reached:
             return Trial(math.inf, f"ends at {setup.metric} {run.journal.metrics[-1][setup.metric]:.4g}")
+        if self.target is None and (skipped := run.journal.skipped_rounds):
+            return Trial(math.inf, f"has no answer in {skipped:,} of its rounds")
         busiest = max(run.simulation.compute_seconds().items(), key=lambda item: item[1], default=("", 0.0))
         return Trial(now, busiest=busiest)
 

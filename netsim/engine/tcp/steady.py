@@ -1,0 +1,83 @@
+"""Stepping over a long transfer: when, and at what rate. The transport then shares the links as a fluid."""
+
+import math
+
+from netsim.engine.tcp import bbr, cubic
+from netsim.engine.tcp.sender import rto, sustained_flight
+from netsim.engine.tcp.state import NEVER, Connection, Network
+
+_LEAST_ROUNDS_LEFT = 8
+_VAST = 4  # times the patience, beside which the start of a transfer is nothing
+# Cubic's queue is mostly near the top of its sawtooth.
+_USUAL_FILL = 0.8
+
+
+def step_over(net: Network, c: Connection) -> bool:
+    """Makes the connection steady, if it has gone on long enough and has long enough to go."""
+    own = min(sustained_flight(c), _window_under_loss(c))
+    window, tightest = own, -1
+    for hop in range(c.first_hop, c.first_hop + c.hops):
+        queue = net.queues[net.crossings[hop].forth]
+        if queue.rate < NEVER:
+            share = (queue.rate * c.base_rtt + queue.buffer) / c.wire_size / queue.users
+            if share < window:
+                window, tightest = share, net.crossings[hop].forth
+    # The more connections share a bottleneck, the sooner it is surely full.
+    patience = c.patience // (net.queues[tightest].users if tightest >= 0 else 1)
+    left = c.unsent / window
+    if left < _VAST * c.patience and (c.rounds < patience or left < max(patience, _LEAST_ROUNDS_LEFT)):
+        return False
+
+    c.steady_rate = own * c.wire_size / c.base_rtt if c.base_rtt else NEVER
+    c.steady_delay = 0.0
+    for hop in range(c.first_hop, c.first_hop + c.hops):
+        queue = net.queues[net.crossings[hop].forth]
+        if queue.rate == NEVER:
+            continue
+        # A trace's rate is only its mean, which is no ceiling.
+        if not queue.last_step:
+            c.steady_rate = min(c.steady_rate, queue.rate * _utilisation(c, queue.rate, queue.buffer, own))
+        standing = queue.users * window * c.wire_size - queue.rate * c.base_rtt
+        if c.uses_bbr:
+            standing = min(standing, queue.rate * c.base_rtt) if queue.users > 1 else 0.0
+        queue.steady_delay = max(0.0, min(standing, _USUAL_FILL * queue.buffer)) / queue.rate
+        c.steady_delay += queue.steady_delay
+    _count(net, c, 1)
+    return True
+
+
+def leave(net: Network, c: Connection) -> None:
+    _count(net, c, -1)
+
+
+def _count(net: Network, c: Connection, change: int) -> None:
+    c.steady = change > 0
+    for hop in range(c.first_hop, c.first_hop + c.hops):
+        queue = net.queues[net.crossings[hop].forth]
+        queue.steady_users += change
+        if not queue.steady_users:
+            queue.steady_demand = queue.steady_delay = 0.0
+        elif queue.rate < NEVER:
+            queue.steady_demand += change * min(c.steady_rate, queue.rate)
+
+
+def _window_under_loss(c: Connection) -> float:
+    if not c.loss or c.uses_bbr or not c.base_rtt:
+        return NEVER
+    # The timeouts of Padhye, Firoiu, Towsley and Kurose (1998), in round trips for each packet.
+    p = c.loss
+    timeouts = rto(c) / c.base_rtt * min(1.0, 3 * math.sqrt(3 * p / 8)) * p * (1 + 32 * p * p)
+    return 1 / (1 / cubic.mean_window(p, c.base_rtt) + timeouts)
+
+
+def _utilisation(c: Connection, rate: float, buffer: float, window: float) -> float:
+    """The share of a wire that the connection would use alone."""
+    if c.uses_bbr:
+        return bbr.PACING_MARGIN * (1 - (bbr.PROBE_RTT_TIME + c.base_rtt) / bbr.MIN_RTT_LIFE)
+    pipe = rate * c.base_rtt
+    peak = pipe + buffer
+    if cubic.BETA * peak >= pipe or window * c.wire_size <= peak:
+        return 1.0
+    # After a loss the window is peak × (1 − (1 − β)u³) as u falls from 1 to 0. The wire idles above this u.
+    u = (buffer / peak / (1 - cubic.BETA)) ** (1 / 3)
+    return 1 - (peak * (1 - cubic.BETA) * (1 - u**4) / 4 - buffer * (1 - u)) / pipe

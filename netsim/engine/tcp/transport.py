@@ -1,0 +1,276 @@
+"""Messages over TCP: which connection each takes, and TCP's own events played between the clock's."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from netsim.engine.clock import Clock
+from netsim.engine.routes import Hop, Route, Router
+from netsim.engine.sharing import Channel, Flow
+from netsim.engine.specs import Tcp
+from netsim.engine.tcp import events
+from netsim.engine.tcp.kernel import Kernel
+from netsim.engine.tcp.paths import Paths
+from netsim.engine.tcp.state import HEADER, NEVER, SEGMENT
+from netsim.engine.transport import Message, Transport
+
+
+class Socket:
+    """One direction of a connection, and the parcels that wait on it, in order."""
+
+    __slots__ = ("carried", "index", "parcels", "pool", "route", "steady", "written")
+
+    def __init__(self, index: int, route: Route, pool: "list[Socket] | None") -> None:
+        self.index, self.route = index, route
+        self.pool = pool  # where it waits when idle, if it serves one message at a time
+        self.parcels: list[Parcel] = []
+        self.written = self.carried = 0.0
+        self.steady = False
+
+
+class Parcel(Flow):
+    """One stream's part of a message.
+
+    It is also a flow in the fluid sharing of the links. While trains carry it, that only takes its share from
+    the parcels that are stepped over. Once it is stepped over itself, the flow is what carries it.
+    """
+
+    __slots__ = ("end", "fluid", "packets", "payload", "sending", "socket", "weight")
+
+    def __init__(self, sending: "Sending", socket: Socket, payload: float) -> None:
+        self.sending, self.socket, self.payload = sending, socket, payload
+        self.packets = float(max(1, math.ceil(payload / SEGMENT)))
+        self.end = 0.0  # what the connection will have delivered when this has all arrived
+        self.fluid = False
+
+    @property
+    def wire_size(self) -> float:
+        return self.payload + HEADER * self.packets
+
+
+class Sending(Flow):
+    """A message under way. As a flow it is the work of the two hosts, which goes on beside the network's."""
+
+    __slots__ = ("arrival", "message", "parcels", "processing")
+
+    def __init__(self, message: Message) -> None:
+        self.message = message
+        self.parcels: list[Parcel] = []
+        self.channels = message.route.hosts
+        self.processing = bool(self.channels)
+        self.arrival = 0.0
+
+
+class TcpTransport(Transport):
+    def __init__(self, clock: Clock, router: Router, seed: int, overhead: float, settings: Tcp) -> None:
+        super().__init__(clock, router, seed, overhead)
+        self.books = False
+        self._settings = settings
+        self._kernel = Kernel()
+        self._paths = Paths(self._kernel, settings, seed)
+        self._sockets: list[Socket] = []
+        self._shared: dict[Route, list[Socket]] = {}
+        self._idle: dict[Route, list[Socket]] = {}
+        self._pooled: Counter[Route] = Counter()
+        self._sendings: dict[Message, Sending] = {}
+        self._silent_since: dict[Message, float] = {}
+        self._alarm: tuple[float, int] | None = None
+        self._notice: tuple[int, Socket] | None = None
+
+    def stop(self, message: Message) -> float:
+        self._silent_since.pop(message, None)
+        return super().stop(message)
+
+    def left(self, message: Message) -> float:
+        parcels = self._sendings[message].parcels if message.flowing else ()
+        return sum(map(self._undelivered, parcels)) if parcels else message.unsent
+
+    def drained(self, flow: Parcel | Sending) -> None:
+        now = self._clock.now
+        if isinstance(flow, Sending):
+            flow.processing = False
+            flow.arrival = max(flow.arrival, now + flow.message.route.latency)
+            self._finish_if_done(flow)
+            return
+        flow.fluid = False
+        socket = flow.socket
+        if socket.steady and socket.parcels[:1] == [flow]:
+            delay = socket.route.latency + self._kernel.read(socket.index, "steady_delay")
+            socket.route.overhead += flow.wire_size / self._paths.survival(socket.route)
+            self._deliver(flow, now + delay)
+            self._rewrite(socket)
+
+    def links_failed(self, hops: Iterable[Hop]) -> None:
+        hops = list(hops)
+        for hop in hops:
+            self._silent_since |= dict.fromkeys(hop.riders or (), self._clock.now)
+        super().links_failed(hops)
+
+    def _proceed(self, message: Message) -> None:
+        super()._proceed(message)
+        if message in self._waits_for:
+            self._silent_since.setdefault(message, self._clock.now)
+
+    def _transmit(self, message: Message) -> None:
+        self._board(message)
+        sending = self._sendings[message] = Sending(message)
+        if sending.processing:
+            self.sharing.add(sending, message.unsent, self._clock.now)
+        streams = min(self._settings.streams, max(1, math.ceil(message.unsent / SEGMENT)))
+        silent_since = self._silent_since.pop(message, NEVER)
+        for socket in self._sockets_for(message, streams):
+            parcel = Parcel(sending, socket, message.unsent / streams)
+            sending.parcels.append(parcel)
+            socket.parcels.append(parcel)
+            if not socket.steady:
+                self._write(parcel, silent_since)
+
+    def _withdraw(self, message: Message) -> None:
+        sending, left = self._sendings.pop(message), 0.0
+        for parcel in sending.parcels:
+            socket = parcel.socket
+            self._take_stock(socket)
+            left += parcel.payload
+            socket.parcels.remove(parcel)
+            self._rewrite(socket)
+        if sending.processing:
+            left = max(left, self.sharing.remove(sending, self._clock.now))
+        left = min(left, message.unsent)
+        message.route.overhead -= message.unsent - left
+        self._account(message, left)
+
+    def _sockets_for(self, message: Message, count: int) -> list[Socket]:
+        route, keep = message.route, self._settings.keep_connections
+        if keep and not message.receiver.separate:
+            shared = self._shared.setdefault(route, [])
+            shared += [self._open(route, stream, None) for stream in range(len(shared), count)]
+            return shared[:count]
+        idle, sockets = self._idle.setdefault(route, []), []
+        for _ in range(count):
+            if not idle:
+                self._pooled[route] += 1
+                sockets.append(self._open(route, -self._pooled[route], idle))
+                continue
+            sockets.append(socket := idle.pop())
+            if not keep:
+                self._paths.reconnect(socket.index, route, self._clock.now)
+                socket.written = socket.carried = 0.0
+        return sockets
+
+    def _open(self, route: Route, number: int, pool: list[Socket] | None) -> Socket:
+        self._sockets.append(Socket(self._paths.connect(route, number, self._clock.now), route, pool))
+        return self._sockets[-1]
+
+    def _write(self, parcel: Parcel, silent_since: float = NEVER) -> None:
+        socket, now = parcel.socket, self._clock.now
+        parcel.end = socket.written = socket.written + parcel.packets
+        goal = socket.parcels[0].end
+        self._kernel.write(socket.index, parcel.packets, parcel.wire_size, goal, silent_since, float(now))
+        self._pour(parcel, socket.route.channels, self._paths.usual_delay(socket.route))
+        self._wake(now)
+
+    def _pour(self, parcel: Parcel, channels: tuple[Channel, ...], queueing: float) -> None:
+        """Puts a parcel into the fluid sharing. Cubic's windows even out, so its rates go by 1/RTT."""
+        route = parcel.socket.route
+        rtt = 1.0 if self._settings.congestion == "bbr" else 2 * route.latency + queueing
+        parcel.channels, parcel.weight = channels, math.ceil(100 / max(rtt, 1e-4))
+        if channels:
+            parcel.fluid = True
+            self._follow_traces(route)
+            self.sharing.add(parcel, parcel.wire_size / self._paths.survival(route), self._clock.now)
+
+    def _undelivered(self, parcel: Parcel) -> float:
+        """The share of a parcel that has still to arrive."""
+        socket = parcel.socket
+        if not socket.steady:
+            return min(1.0, (parcel.end - self._kernel.read(socket.index, "delivered")) / parcel.packets)
+        if not parcel.fluid:
+            return 1.0
+        return min(1.0, parcel.left(self._clock.now) * self._paths.survival(socket.route) / parcel.wire_size)
+
+    def _take_stock(self, socket: Socket) -> None:
+        """Cuts the socket's parcels down to what has not arrived, and takes them out of the fluid sharing."""
+        for parcel in socket.parcels:
+            share = self._undelivered(parcel)
+            if socket.steady:
+                socket.route.overhead += (1 - share) * parcel.wire_size / self._paths.survival(socket.route)
+            parcel.payload *= share
+            parcel.packets = float(max(1, round(parcel.packets * share)))
+            if parcel.fluid:
+                parcel.fluid = False
+                self.sharing.remove(parcel, self._clock.now)
+        self._count_carried(socket)
+
+    def _rewrite(self, socket: Socket) -> None:
+        """Starts again with the parcels that are left."""
+        self._kernel.abort(socket.index, float(self._clock.now))
+        socket.steady, socket.written = False, self._kernel.read(socket.index, "delivered")
+        for parcel in socket.parcels:
+            self._write(parcel)
+        if not socket.parcels and socket.pool is not None:
+            socket.pool.append(socket)
+
+    def _count_carried(self, socket: Socket) -> None:
+        carried = self._kernel.read(socket.index, "carried")
+        socket.route.overhead += carried - socket.carried
+        socket.carried = carried
+
+    def _wake(self, time: float) -> None:
+        if self._alarm:
+            if self._alarm[0] <= time:
+                return
+            self._clock.revoke(self._alarm[1])
+        self._alarm = time, self._clock.call_last(time, self._play)
+
+    def _play(self) -> None:
+        """Lets TCP run ahead to the clock's next event, which is the earliest that anything could disturb it."""
+        clock, now = self._clock, self._clock.now
+        self._alarm = None
+        if self._notice:
+            (why, socket), self._notice = self._notice, None
+            (self._arrived if why == events.DELIVERED else self._step_over)(socket)
+        self.sharing.settle(now)
+        horizon = min(clock.peek(), self.sharing.alarms[0][0] if self.sharing.alarms else NEVER)
+        # At the horizon itself the clock's event comes first.
+        why, index, time = self._kernel.advance(math.nextafter(horizon, -NEVER))
+        if why != events.HORIZON:
+            self._notice = why, self._sockets[index]
+        if time < NEVER:
+            self._wake(time)
+
+    def _arrived(self, socket: Socket) -> None:
+        delivered, arrival = (self._kernel.read(socket.index, field) for field in ("delivered", "arrival"))
+        self._count_carried(socket)
+        while socket.parcels and socket.parcels[0].end <= delivered:
+            self._deliver(socket.parcels[0], arrival)
+        if socket.parcels:
+            self._kernel.write(socket.index, 0.0, 0.0, socket.parcels[0].end, NEVER, float(self._clock.now))
+        elif socket.pool is not None:
+            socket.pool.append(socket)
+
+    def _step_over(self, socket: Socket) -> None:
+        self._take_stock(socket)
+        socket.steady = True
+        rate, delay = (self._kernel.read(socket.index, field) for field in ("steady_rate", "steady_delay"))
+        parcel = socket.parcels[0]
+        self._pour(parcel, socket.route.channels + ((Channel(rate),) if rate < NEVER else ()), delay)
+        if not parcel.fluid:
+            self.drained(parcel)
+
+    def _deliver(self, parcel: Parcel, arrival: float) -> None:
+        parcel.socket.parcels.remove(parcel)
+        sending = parcel.sending
+        sending.parcels.remove(parcel)
+        sending.arrival = max(sending.arrival, arrival)
+        self._finish_if_done(sending)
+
+    def _finish_if_done(self, sending: Sending) -> None:
+        if sending.parcels or sending.processing:
+            return
+        message = sending.message
+        del self._sendings[message]
+        message.route.overhead -= message.unsent
+        self._account(message, 0.0)
+        route = message.route
+        message.end = sending.arrival + (self._jitter(route) - route.latency if route.jittery else 0.0)
+        message.receiver.expect(message.end)

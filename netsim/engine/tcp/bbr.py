@@ -2,7 +2,7 @@
 
 import math
 
-from netsim.engine.tcp.state import INITIAL_WINDOW, NEVER, Connection, Train, uniform
+from netsim.engine.tcp.state import INITIAL_WINDOW, NEVER, Connection, Train, uniform, whole
 
 STARTUP, DRAIN, PROBE_BW, PROBE_RTT = 0, 1, 2, 3
 HIGH_GAIN = 2.885
@@ -88,8 +88,8 @@ def _pacing_gain(c: Connection) -> float:
 
 def _window(c: Connection, gain: float) -> float:
     """So many bandwidth-delay products, and three bursts of a millisecond for the hosts."""
-    burst = min(max(c.pacing_rate // 1000, 2.0), 45.0)
-    return math.ceil(gain * bandwidth(c) * c.min_rtt) + 3 * burst
+    burst = min(max(c.pacing_rate / 1000, 2.0), 45.0)
+    return math.ceil(gain * bandwidth(c) * c.min_rtt) + 3 * whole(burst)
 
 
 def _phase_is_over(c: Connection, flight: float, lost: float, now: float) -> bool:

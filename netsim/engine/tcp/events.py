@@ -108,7 +108,7 @@ def _react(net: Network, index: int, train: Train, now: float) -> bool:
     else:
         c.living -= 1
         fresh, span = sender.acknowledge(c, train, now), train.span
-    if fresh and c.unsent > 0 and steady.step_over(net, c):
+    if fresh and c.unsent > 0 and steady.step_over(net, c, now):
         return True
     sender.send(net, index, now, span)
     return False

@@ -3,7 +3,7 @@
 A queue keeps its books in bytes that it could have served since time zero, so a trace needs no events.
 """
 
-from netsim.engine.tcp.state import HEADER, NEVER, Network, Queue, Train
+from netsim.engine.tcp.state import HEADER, NEVER, Network, Queue, Train, whole
 
 # A train that lasts while this many packets leave a full queue has survivors after its losses.
 _INTERLEAVED = 3
@@ -19,8 +19,8 @@ def cross(net: Network, queue: Queue, train: Train, wire_size: float, now: float
     drained = _served_by(net, queue, now + train.span) - served
     room = queue.buffer - queue.steady_delay * queue.rate + (drained - (start - served)) * share
     room += _coming(queue, now + train.span)
-    fitting = max(0.0, room // wire_size + 1)
-    if fitting < train.packets:
+    if room < (train.packets - 1) * wire_size:
+        fitting = whole(max(0.0, room / wire_size + 1))
         if drained < _INTERLEAVED * wire_size:
             train.last -= train.packets - fitting
         train.packets = fitting
@@ -32,7 +32,12 @@ def cross(net: Network, queue: Queue, train: Train, wire_size: float, now: float
     head = _time_of(net, queue, start + each)
     tail = _time_of(net, queue, max(queue.booked, served + drained + each))
     train.span = tail - head if train.packets > 1 and tail < NEVER else 0.0
-    return max(now, head) + queue.latency + queue.steady_delay if tail < NEVER else NEVER
+    if tail == NEVER:
+        return NEVER
+    if train.packets:
+        # No train overtakes another when the standing queue shrinks.
+        queue.last_exit = max(queue.last_exit, max(now, head) + queue.latency + queue.steady_delay)
+    return queue.last_exit
 
 
 def acknowledgement_delay(net: Network, queue: Queue, packets: float, now: float) -> float:

@@ -4,7 +4,7 @@ import math
 
 from netsim.engine.tcp import bbr, cubic
 from netsim.engine.tcp.agenda import new_train, schedule
-from netsim.engine.tcp.state import INITIAL_WINDOW, PROBE, SEGMENT, SEND, Connection, Network, Train
+from netsim.engine.tcp.state import INITIAL_WINDOW, PROBE, SEGMENT, SEND, Connection, Network, Train, whole
 
 TRAINS_IN_A_WINDOW = 8
 LEAST_RTO, MOST_RTO = 0.2, 120.0
@@ -41,8 +41,8 @@ def send(net: Network, index: int, now: float, span: float) -> None:
     """Sends what the windows allow, spread over the `span` of the acknowledgements that allowed it."""
     c = net.connections[index]
     _fill_buffer(c)
-    window, waiting = c.cwnd // 1, c.unsent - (c.written - c.buffered)
-    size = max(2.0, min(window, c.send_buffer) // TRAINS_IN_A_WINDOW)
+    window, waiting = whole(c.cwnd), c.unsent - (c.written - c.buffered)
+    size = max(2.0, whole(min(window, c.send_buffer) / TRAINS_IN_A_WINDOW))
     packets = min(waiting, window - (c.sent - c.settled))
     # Scraps wait for more, or trains would crumble into single packets.
     if packets >= 1 and not (c.living and 2 * packets < min(size, waiting)):
@@ -51,10 +51,10 @@ def send(net: Network, index: int, now: float, span: float) -> None:
         else:
             trains = max(1, round(packets / size))
             for piece in range(trains):
-                count = packets * (piece + 1) // trains - packets * piece // trains
+                count = whole(packets * (piece + 1) / trains) - whole(packets * piece / trains)
                 _launch(net, index, count, now + span * piece / trains, span / trains)
             if not c.uses_bbr:
-                cubic.on_send(c, c.sent - c.settled >= c.cwnd // 1, rto(c), now)
+                cubic.on_send(c, c.sent - c.settled >= window, rto(c), now)
     if c.uses_bbr and c.unsent <= c.written - c.buffered and c.sent - c.settled < c.cwnd:
         c.app_limited_until = c.sent + 1
     watch(net, index, now)
@@ -76,7 +76,7 @@ def acknowledge(c: Connection, train: Train, now: float) -> bool:
     c.acked_at, c.acked_sent_at = max(c.acked_at, now + train.span), train.tail_sent_at
     c.backoff = 0
     rtt = now - train.sent_at
-    _measure_rtt(c, rtt, (train.packets + 1) // 2, new_round)
+    _measure_rtt(c, rtt, whole((train.packets + 1) / 2), new_round)
 
     if lost:
         if first_lost > c.recovery_point:
@@ -155,7 +155,7 @@ def _pace(net: Network, index: int, packets: float, now: float) -> None:
     c = net.connections[index]
     if now >= c.next_send:
         in_a_round = min(c.pacing_rate * max(c.min_rtt, c.srtt), c.cwnd, c.send_buffer)
-        count = min(packets, max(2.0, in_a_round // TRAINS_IN_A_WINDOW))
+        count = min(packets, max(2.0, whole(in_a_round / TRAINS_IN_A_WINDOW)))
         _launch(net, index, count, now, (count - 1) / c.pacing_rate if count > 2 else 0.0)
         c.next_send = now + count / c.pacing_rate
         packets -= count

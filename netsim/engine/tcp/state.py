@@ -26,6 +26,7 @@ class Queue:
     coming: float = 0.0  # of those, the bytes that have yet to arrive, between these two times
     coming_from: float = 0.0
     coming_until: float = 0.0
+    last_exit: float = 0.0
     users: int = 0  # connections with data to send across it
     steady_users: int = 0
     steady_demand: float = 0.0
@@ -164,7 +165,9 @@ class Connection:
     acked_sent_at: float = 0.0
     restarting: bool = False
 
-    # While it is stepped over.
+    # Stepping over.
+    lap_began: float = 0.0
+    lap_acked: float = 0.0
     steady: bool = False
     steady_rate: float = 0.0
     steady_delay: float = 0.0
@@ -188,6 +191,11 @@ class Network(NamedTuple):
     trains: list[Train]
     agenda: list[tuple[float, int, int]]  # a heap of time, serial number and train
     counters: list[Counters]  # of one
+
+
+def whole(number: float) -> float:
+    """Rounds toward zero. Compiled, `// 1` takes many times as long."""
+    return float(int(number))
 
 
 def uniform(connection: Connection) -> float:

@@ -7,47 +7,67 @@ from netsim.engine.tcp.sender import rto, sustained_flight
 from netsim.engine.tcp.state import NEVER, Connection, Network
 
 _LEAST_ROUNDS_LEFT = 8
+_LAPS = 64  # in the patience
+_LEAST_LAPS_LEFT = 8
+_FLAT_OUT = 0.97
 _VAST = 4  # times the patience, beside which the start of a transfer is nothing
 # Cubic's queue is mostly near the top of its sawtooth.
 _USUAL_FILL = 0.8
 
 
-def step_over(net: Network, c: Connection) -> bool:
-    """Makes the connection steady, if it has gone on long enough and has long enough to go."""
+def step_over(net: Network, c: Connection, now: float) -> bool:
+    """Asked in each round trip. Makes the connection steady, if trains would show nothing that a fluid cannot."""
     own = min(sustained_flight(c), _window_under_loss(c))
-    window, tightest = own, -1
+    window, rivals, tightest = own, 1, -1
     for hop in range(c.first_hop, c.first_hop + c.hops):
         queue = net.queues[net.crossings[hop].forth]
         if queue.rate < NEVER:
             share = (queue.rate * c.base_rtt + queue.buffer) / c.wire_size / queue.users
             if share < window:
-                window, tightest = share, net.crossings[hop].forth
+                window, rivals, tightest = share, queue.users, net.crossings[hop].forth
     # The more connections share a bottleneck, the sooner it is surely full.
-    patience = c.patience // (net.queues[tightest].users if tightest >= 0 else 1)
-    left = c.unsent / window
-    if left < _VAST * c.patience and (c.rounds < patience or left < max(patience, _LEAST_ROUNDS_LEFT)):
+    left, patience = c.unsent / window, c.patience // rivals
+    vast = left >= _VAST * c.patience
+    settled = c.rounds >= patience and left >= max(patience, _LEAST_ROUNDS_LEFT)
+    if not (vast or settled or _is_flat_out(net, c, own, left, now)):
         return False
 
-    c.steady_rate = own * c.wire_size / c.base_rtt if c.base_rtt else NEVER
-    c.steady_delay = 0.0
-    for hop in range(c.first_hop, c.first_hop + c.hops):
-        queue = net.queues[net.crossings[hop].forth]
-        if queue.rate == NEVER:
-            continue
-        # A trace's rate is only its mean, which is no ceiling.
-        if not queue.last_step:
-            c.steady_rate = min(c.steady_rate, queue.rate * _utilisation(c, queue.rate, queue.buffer, own))
-        standing = queue.users * window * c.wire_size - queue.rate * c.base_rtt
+    c.steady_rate, c.steady_delay = _ceiling(net, c, own), 0.0
+    if tightest >= 0:
+        queue = net.queues[tightest]
+        c.steady_delay = _USUAL_FILL * queue.buffer / queue.rate
         if c.uses_bbr:
-            standing = min(standing, queue.rate * c.base_rtt) if queue.users > 1 else 0.0
-        queue.steady_delay = max(0.0, min(standing, _USUAL_FILL * queue.buffer)) / queue.rate
-        c.steady_delay += queue.steady_delay
+            # Alone it keeps no queue, and in company one round trip's worth.
+            c.steady_delay = min(c.steady_delay, c.base_rtt) if rivals > 1 else 0.0
+        queue.steady_delay = c.steady_delay
     _count(net, c, 1)
     return True
 
 
 def leave(net: Network, c: Connection) -> None:
     _count(net, c, -1)
+
+
+def _is_flat_out(net: Network, c: Connection, window: float, left: float, now: float) -> bool:
+    """Whether it has just run a lap of round trips as fast as it could alone, and has more laps to go."""
+    lap = max(1, c.patience // _LAPS)
+    if c.rounds % lap:
+        return False
+    carried, seconds = (c.acked - c.lap_acked) * c.wire_size, now - c.lap_began
+    c.lap_acked, c.lap_began = c.acked, now
+    long_enough = c.rounds > 0 and left >= _LEAST_LAPS_LEFT * lap and not c.loss
+    return long_enough and carried >= _FLAT_OUT * _ceiling(net, c, window) * seconds
+
+
+def _ceiling(net: Network, c: Connection, window: float) -> float:
+    """Its mean rate in bytes per second, were it alone."""
+    rate = window * c.wire_size / c.base_rtt if c.base_rtt else NEVER
+    for hop in range(c.first_hop, c.first_hop + c.hops):
+        queue = net.queues[net.crossings[hop].forth]
+        # A trace's rate is only its mean.
+        if queue.rate < NEVER and not queue.last_step:
+            rate = min(rate, queue.rate * _utilisation(c, queue.rate, queue.buffer, window))
+    return rate
 
 
 def _count(net: Network, c: Connection, change: int) -> None:

@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 SEEDS = 8
 # A relay that cannot keep up adds latency of its own.
 LATEST_RELAY_S = 0.001
+ATTEMPTS = 3
 
 
 def play(cases: list[dict], repeats: int, side_by_side: int) -> None:
@@ -32,10 +33,11 @@ def play(cases: list[dict], repeats: int, side_by_side: int) -> None:
         subprocess.run(["cc", "-O2", "-o", relay, HERE / "tcp_relay.c"], check=True)
 
         def once(case: dict) -> float:
-            played = measure([sys.executable, HERE / "tcp_testbed.py", relay, json.dumps(case)])
-            if played["relay_late_s"] > LATEST_RELAY_S:
-                raise SystemExit(f"the relay fell behind in {case['name']}; play fewer side by side")
-            return round(played["seconds"], 4)
+            for _ in range(ATTEMPTS):
+                played = measure([sys.executable, HERE / "tcp_testbed.py", relay, json.dumps(case)])
+                if played["relay_late_s"] <= LATEST_RELAY_S:
+                    return round(played["seconds"], 4)
+            raise SystemExit(f"the relay keeps falling behind in {case['name']}; play fewer side by side")
 
         with ThreadPoolExecutor(side_by_side) as threads:
             times = list(threads.map(once, cases * repeats))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from netsim.study.store import load
 
 __all__ = ["InputError", "Results", "Work", "consensus", "formula", "load", "plan", "report", "run"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `netsim --help` does not wait for NumPy and pandas.
 _HOMES = {

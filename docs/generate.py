@@ -5,8 +5,8 @@ from pathlib import Path
 
 from netsim import units
 from netsim.protocols import PROTOCOLS, Custom
-from netsim.study.scenario import Scenario
-from netsim.study.sweep import Range
+from netsim.scenario.schema import Scenario
+from netsim.scenario.sweep import Range
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = f"""\

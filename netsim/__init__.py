@@ -7,22 +7,21 @@ from netsim.errors import InputError
 
 if TYPE_CHECKING:
     from netsim import consensus, formula, report
-    from netsim.protocols import Work
-    from netsim.study.planning import plan
-    from netsim.study.results import Results
-    from netsim.study.run import run
-    from netsim.study.store import load
+    from netsim.api import load, run
+    from netsim.federation import Work
+    from netsim.planning import plan
+    from netsim.results.results import Results
 
 __all__ = ["InputError", "Results", "Work", "consensus", "formula", "load", "plan", "report", "run"]
 __version__ = "0.2.0"
 
 # Imported on first use, so that `netsim --help` does not wait for NumPy and pandas.
 _HOMES = {
-    "Results": "study.results",
-    "Work": "protocols",
-    "load": "study.store",
-    "plan": "study.planning",
-    "run": "study.run",
+    "Results": "results.results",
+    "Work": "federation",
+    "load": "api",
+    "plan": "planning",
+    "run": "api",
 }
 
 

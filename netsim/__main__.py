@@ -1,3 +1,3 @@
-from netsim.cli import start
+from netsim.cli.commands import start
 
 start()

@@ -89,7 +89,7 @@ def same_tables():
     def check(ours, theirs, tables=None):
         import pandas as pd
 
-        from netsim.study.assemble import TABLES
+        from netsim.results.schema import TABLES
 
         for name in tables or TABLES:
             pd.testing.assert_frame_equal(
@@ -104,7 +104,7 @@ def cli(tmp_path, monkeypatch):
     """Runs the command in an empty folder."""
     from typer.testing import CliRunner
 
-    from netsim.cli import app
+    from netsim.cli.commands import app
 
     monkeypatch.chdir(tmp_path)
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

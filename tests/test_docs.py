@@ -11,8 +11,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from netsim.study.source import bundled
-from netsim.study.validation import validate
+from netsim.scenario.reading import bundled
+from netsim.scenario.validation import validate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,6 +1,7 @@
 """Data sets, their partition among agencies, and the policies on what may move. Knows nothing of time."""
 
 from netsim.data.dataset import Dataset, Described, Schema
+from netsim.data.exchanges import exchange
 from netsim.data.intake import Intake, class_labels
 from netsim.data.loading import load
 from netsim.data.partitions import partition
@@ -9,7 +10,6 @@ from netsim.data.preparation import Preparation
 from netsim.data.rules import Curation, Quality, ReleasePolicy, Transform
 from netsim.data.settings import NAMES, DataSettings
 from netsim.data.shards import Shard, pool
-from netsim.data.sharing import exchange
 
 __all__ = [
     "NAMES",

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 
-from netsim.data.columns import Column, number, pick
 from netsim.data.settings import as_name
+from netsim.data.table_columns import Column, number, pick
 from netsim.errors import InputError
 
 # Three-valued logic: a comparison with a missing value is neither true nor false.

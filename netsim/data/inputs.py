@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from netsim.data.columns import Column
+from netsim.data.table_columns import Column
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from netsim.data.columns import Column, number, pick, spelling
 from netsim.data.dataset import Schema
 from netsim.data.policies import corrected
 from netsim.data.preparation import Preparation
 from netsim.data.rules import Transform
 from netsim.data.scalers import ArrayScaler, TableScaler
 from netsim.data.settings import as_name
+from netsim.data.table_columns import Column, number, pick, spelling
 from netsim.errors import InputError, suggest
 from netsim.tables import Reading, find_column, scan_table
 

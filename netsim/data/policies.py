@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from netsim.data.columns import Column, pick
 from netsim.data.conditions import FALSE, TRUE, Columns, truth
 from netsim.data.rules import Curation, Quality, ReleasePolicy, Transform
 from netsim.data.shards import Counted, Rows, Shard, real
+from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError
 from netsim.seeds import stream
 from netsim.tables import find_column

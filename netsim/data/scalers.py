@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netsim.data.columns import Column
+from netsim.data.table_columns import Column
 
 _VALUES_AT_ONCE = 1 << 22
 

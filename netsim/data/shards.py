@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from netsim.checksums import digest
-from netsim.data.columns import Column
+from netsim.data.table_columns import Column
 from netsim.errors import InputError
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from netsim.checksums import digest
-from netsim.data.columns import Column, pick
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.settings import DataSettings
+from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError
 
 _MOST_INFERRED_CLASSES = 20

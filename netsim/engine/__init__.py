@@ -1,6 +1,6 @@
 """Messages on links and jobs on machines, on a simulated clock. It knows bytes and seconds, nothing else."""
 
-from netsim.engine.machines import Job
+from netsim.engine.machines import Computation
 from netsim.engine.post import Transfer
 from netsim.engine.routes import Router
 from netsim.engine.simulation import Simulation
@@ -8,8 +8,8 @@ from netsim.engine.specs import Buffer, Hosts, Link, Outage, RandomOutage, RateT
 
 __all__ = [
     "Buffer",
+    "Computation",
     "Hosts",
-    "Job",
     "Link",
     "Outage",
     "RandomOutage",

@@ -8,7 +8,7 @@ from typing import Any
 import simpy
 from simpy.events import NORMAL, Event, EventPriority
 
-from netsim.engine.sharing import Sharing
+from netsim.engine.max_min import MaxMin
 
 # Outages and changes of rate come first in their instant, so that all that happens then sees them.
 _AMBIENT = EventPriority(-1)
@@ -51,7 +51,7 @@ class Clock(simpy.Environment):
         return len(self._queue) == self.ambient + len(self._revoked)
 
     def advance(
-        self, until: Event, sharing: Sharing, drained: Callable[[Any], None], is_stuck: Callable[[], bool]
+        self, until: Event, sharing: MaxMin, drained: Callable[[Any], None], is_stuck: Callable[[], bool]
     ) -> bool:
         """Runs until `until` has happened, and says whether it has.
 

@@ -18,23 +18,23 @@ class Machine:
         self.busy = 0.0
         self.outages = 0
         # The queue is linked through its jobs: an empty deque for each of 100,000 nodes would take 60 MB.
-        self.first: Job | None = None
-        self.last: Job | None = None
+        self.first: Computation | None = None
+        self.last: Computation | None = None
 
 
-class Job(Event):
+class Computation(Event):
     """Succeeds with its value when the work is done."""
 
     _ok = True
     _ticket: int | None = None  # while it runs
     _row: list | None = None  # from when it first ran
-    _next: "Job | None" = None
+    _next: "Computation | None" = None
     _ended = False
     _finish: float
 
     def __init__(self, machines: "Machines", machine: Machine, seconds: float, kind: str, value: Any) -> None:
         self.env = machines.clock
-        self.callbacks = [Job._complete]
+        self.callbacks = [Computation._complete]
         self.machine = machine
         self.kind = kind
         self._machines = machines
@@ -99,12 +99,12 @@ class Machines(dict[str, Machine]):
         machine = self[node] = Machine(node)
         return machine
 
-    def compute(self, node: str, seconds: float, kind: str, value: Any = None) -> Job:
+    def compute(self, node: str, seconds: float, kind: str, value: Any = None) -> Computation:
         """Queues `seconds` of work at a node. It pauses while the node is out."""
         if not 0 <= seconds < math.inf:
             raise RunError(f"{node} cannot compute for {seconds} s; a time must be finite, and zero or more")
         machine = self[node]
-        job = Job(self, machine, seconds, kind, value)
+        job = Computation(self, machine, seconds, kind, value)
         if machine.last:
             machine.last._next = job
         else:
@@ -127,7 +127,7 @@ class Machines(dict[str, Machine]):
         if not machine.outages and (job := machine.first) and job._ticket is None:
             job._run()
 
-    def current_jobs(self) -> Iterator[Job]:
+    def current_jobs(self) -> Iterator[Computation]:
         return (machine.first for machine in self.values() if machine.first)
 
     def cancel_all(self) -> None:

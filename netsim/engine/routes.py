@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from netsim.engine.sharing import Channel
+from netsim.engine.max_min import Channel
 from netsim.engine.specs import Link, RateTrace, Target
 from netsim.errors import InputError, RunError
 from netsim.seeds import derive_seed

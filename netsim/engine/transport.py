@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from netsim.engine.clock import Clock
+from netsim.engine.max_min import Flow, MaxMin
 from netsim.engine.routes import Hop, Route, Router
-from netsim.engine.sharing import Flow, Sharing
 from netsim.seeds import derive_seed
 
 
@@ -44,7 +44,7 @@ class Transport:
     def __init__(self, clock: Clock, router: Router, seed: int, overhead: float) -> None:
         self.books = not overhead
         """Whether a message alone on a lane takes just its size over the capacity, and so may be booked."""
-        self.sharing: Sharing[Any] = Sharing()
+        self.sharing: MaxMin[Any] = MaxMin()
         self._overhead = overhead
         self._preparing: dict[Message, int] = {}
         self._clock = clock

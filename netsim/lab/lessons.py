@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 import netsim
 from netsim import report
+from netsim.results.results import Results
 from netsim.seeds import stream
-from netsim.study.results import Results
 from netsim.units import show
 
 

@@ -79,10 +79,10 @@ class Learner(ABC):
         with np.errstate(over="ignore", invalid="ignore"):
             for vector, coefficient in zip(vectors, coefficients, strict=True):
                 total += float(coefficient) * vector
-        return self._sealed(total)
+        return self._frozen_vector(total)
 
     def from_numpy(self, array: np.ndarray) -> Vector:
-        return self._sealed(np.array(array, self.dtype).reshape(self.blueprint.length))
+        return self._frozen_vector(np.array(array, self.dtype).reshape(self.blueprint.length))
 
     @abstractmethod
     def _prepare(self, features: np.ndarray) -> Any:
@@ -106,7 +106,7 @@ class Learner(ABC):
         """What `_outputs` takes: all that can be computed before the vector is known."""
         return self._inputs(features)
 
-    def _sealed(self, array: np.ndarray) -> Vector:
+    def _frozen_vector(self, array: np.ndarray) -> Vector:
         array.flags.writeable = False
         return array
 

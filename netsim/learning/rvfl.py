@@ -50,7 +50,7 @@ class RvflLearner(Learner):
         self._biases = random.uniform(-1, 1, self._units)
 
     def initial(self) -> Vector:
-        return self._sealed(np.zeros(self.blueprint.length))
+        return self._frozen_vector(np.zeros(self.blueprint.length))
 
     def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         work = [(job, *self._resident(job.shard)) for job in jobs]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsim.errors import InputError, some, suggest
-from netsim.network import columns
-from netsim.network.columns import LATENCY_NAMES, RATE_NAMES, Column
+from netsim.network import headings
+from netsim.network.headings import LATENCY_NAMES, RATE_NAMES, Header
 from netsim.network.merging import merge
 from netsim.network.settings import parse_loss
 from netsim.network.terms import Pair, Repeats, Terms, Wiring, ends, label
@@ -44,7 +44,7 @@ FORMATS = (
 
 
 def read_links(path: Path, repeats: Repeats | None) -> Wiring:
-    table = scan_table(path, Reading(header=_has_header, is_unit=columns.is_unit, expected=FORMATS))
+    table = scan_table(path, Reading(header=_has_header, is_unit=headings.is_unit, expected=FORMATS))
     if not table.headed:
         if table.title[:1] not in ("", "#", "%"):
             raise InputError(f"it starts with {table.title[:80]!r}, and has no header; {FORMATS}")
@@ -97,9 +97,9 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
     headers = [header for header in table.frame if header not in used]
 
     def read(kind: Kind, *names: str) -> list[float | None] | None:
-        if column := columns.find(headers, kind, *names):
+        if column := headings.find(headers, kind, *names):
             used.add(column.header)
-            return columns.quantities(table, column, kind)
+            return headings.quantities(table, column, kind)
         return None
 
     names, notes = _names(table, first, second)
@@ -113,7 +113,7 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
     )
     rate_headers = used - {first, second}
     latencies = read(DURATION, *LATENCY_NAMES)
-    round_trip = None if latencies else columns.find(headers, DURATION, *_ROUND_TRIP, ranked=True)
+    round_trip = None if latencies else headings.find(headers, DURATION, *_ROUND_TRIP, ranked=True)
     if round_trip:
         used.add(round_trip.header)
         latencies, assumed = _latencies(table, round_trip, legs=2)
@@ -122,7 +122,7 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
     if header := find_column(headers, "loss", "loss (%)", "loss %", "loss percent"):
         used.add(header)
         sign = "" if header.casefold() == "loss" else "%"
-        losses = columns.cells(
+        losses = headings.cells(
             table, header, lambda cell: parse_loss(f"{str(cell).removesuffix(sign)}{sign}")
         )
     terms = map(Terms, forward, backward, latencies or gaps, losses, read(DURATION, "jitter") or gaps)
@@ -134,7 +134,7 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
         table.path.name,
         ends(pairs),
         links,
-        notes=notes + columns.unused_note(unused) + merged,
+        notes=notes + headings.unused_note(unused) + merged,
         forwarding=not round_trip,
         # A column that was not understood may be the latency, so zero is only assumed when there is none.
         needs_latency=bool(latencies or unused),
@@ -153,12 +153,12 @@ def _judge_repeats(table: "Table", pairs: list[Pair], rates: set[str], others: l
         codes, _ = table.frame[header].factorize()
         return any(len(group) >= least_rows and len(set(codes[group])) > 1 for group in repeated.values())
 
-    if not repeated or not rates or columns.find(rates, BANDWIDTH, *_MEASURED_RATES):
+    if not repeated or not rates or headings.find(rates, BANDWIDTH, *_MEASURED_RATES):
         return "measurements"
     telling = [header for header in others if varies(header)]
     dated = any(map(table.holds_dates, telling))
     # A capacity is a link's own, so its date may as well be when that link was laid.
-    if columns.find(rates, BANDWIDTH, "capacity"):
+    if headings.find(rates, BANDWIDTH, "capacity"):
         if not dated:
             return "parallel"
     elif dated:
@@ -205,7 +205,7 @@ def _square(table: "Table", side: str) -> Wiring:
     if fold(last) not in map(fold, [side, *sites]) and table.frame[top[fold(sites[0])]][1:].isna().all():
         targets.append(last)
     legs, unit = _corner(side, table.title)
-    times = {site: _latencies(table, Column(top[fold(site)], unit), legs) for site in targets}
+    times = {site: _latencies(table, Header(top[fold(site)], unit), legs) for site in targets}
     rows = (
         ((source, target), Terms(latency=latencies[row]))
         for row, source in enumerate(sites)
@@ -218,15 +218,15 @@ def _square(table: "Table", side: str) -> Wiring:
     if any(assumed for _, assumed in times.values()):
         notes.append(_IN_MILLISECONDS)
     used = {side, *(top[fold(site)] for site in targets)}
-    notes += columns.unused_note(header for header in table.frame if header not in used)
+    notes += headings.unused_note(header for header in table.frame if header not in used)
     return Wiring(table.path.name, list(times), links, notes=notes + merged, forwarding=False)
 
 
 def _corner(header: str, title: str) -> tuple[int, str | None]:
     """How many legs of a trip a square's times cover, and their unit, by what its corner or title says."""
-    unit = columns.stated_unit(header, DURATION)
+    unit = headings.stated_unit(header, DURATION)
     legs, puzzle = 2, None
-    if unit is None and (re.search(r"[(\[%]", header) or columns.stated_unit(header, BANDWIDTH)):
+    if unit is None and (re.search(r"[(\[%]", header) or headings.stated_unit(header, BANDWIDTH)):
         puzzle = header
     for text in (header, title):
         if _THERE_AND_BACK.search(fold(text)):
@@ -246,10 +246,10 @@ def _corner(header: str, title: str) -> tuple[int, str | None]:
     return legs, unit
 
 
-def _latencies(table: "Table", column: Column, legs: int) -> tuple[list[float | None], bool]:
+def _latencies(table: "Table", column: Header, legs: int) -> tuple[list[float | None], bool]:
     """One-way latencies from the times of trips of so many legs, and whether their unit had to be assumed."""
-    column, assumed = columns.assuming(table, column, DURATION, "ms")
-    return [time and time / legs for time in columns.quantities(table, column, DURATION)], assumed
+    column, assumed = headings.assuming(table, column, DURATION, "ms")
+    return [time and time / legs for time in headings.quantities(table, column, DURATION)], assumed
 
 
 def _names(table: "Table", *headers: str) -> tuple[list[list[str]], list[str]]:

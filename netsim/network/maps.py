@@ -13,7 +13,7 @@ from xml.etree.ElementTree import ParseError
 
 from netsim import units
 from netsim.errors import InputError, some, suggest
-from netsim.network import columns
+from netsim.network import headings
 from netsim.network.link_tables import FORMATS
 from netsim.network.merging import merge
 from netsim.network.settings import parse_loss
@@ -73,7 +73,7 @@ def read_map(path: Path, form: str, repeats: Repeats | None) -> Wiring:
             f"The latency of {counted(by_distance, 'link')} is the great-circle distance at 200 km/ms."
         )
     links, merged = merge(rows, measured=repeats == "measurements")
-    notes += columns.unused_note(unused, "attributes of links") + merged
+    notes += headings.unused_note(unused, "attributes of links") + merged
     # As in a table, a bare list of links has no latency. A Zoo map with no positions has only lost them.
     bare = form in _NETWORKX and not unused and all(terms.latency is None for _, terms in rows)
     amounts = [key for key, value in unused.items() if isinstance(value, int | float)]
@@ -128,11 +128,11 @@ class _Attributes:
         self.unread = {key: value for key, value in data.items() if key not in ("id", "key")}
 
     def terms(self) -> Terms:
-        rate = self._quantity(units.BANDWIDTH, *columns.RATE_NAMES)
+        rate = self._quantity(units.BANDWIDTH, *headings.RATE_NAMES)
         # The Zoo writes a speed of zero for some links whose speed it does not know.
         if rate is None and self.unread.get("LinkSpeedRaw"):
             rate = self._take("LinkSpeedRaw", lambda value: units.parse(f"{value} bit/s", units.BANDWIDTH))
-        latency = self._quantity(units.DURATION, *columns.LATENCY_NAMES)
+        latency = self._quantity(units.DURATION, *headings.LATENCY_NAMES)
         loss = self._take("loss", parse_loss) if str(self.unread.get("loss")).endswith("%") else None
         return Terms(rate, rate, latency, loss, self._quantity(units.DURATION, "jitter"))
 
@@ -141,11 +141,11 @@ class _Attributes:
         keys = [key for key in self.unread if key in ("bandwidth", "latency") or self._has_unit(key, kind)]
         if not keys or (column := _named(tuple(keys), kind, names)) is None:
             return None
-        unit = (column.unit or "") if columns.is_bare(self.unread[column.header]) else ""
+        unit = (column.unit or "") if headings.is_bare(self.unread[column.header]) else ""
         return self._take(column.header, lambda value: units.parse(f"{value} {unit}", kind))
 
     def _has_unit(self, key: str, kind: units.Kind) -> bool:
-        return bool(columns.stated_unit(key, kind) or columns.unit_in_cell(self.unread[key], kind))
+        return bool(headings.stated_unit(key, kind) or headings.unit_in_cell(self.unread[key], kind))
 
     def _take(self, key: str, read: Callable[[Any], float]) -> float:
         value = self.unread.pop(key)
@@ -156,8 +156,8 @@ class _Attributes:
 
 
 @lru_cache(maxsize=256)
-def _named(keys: tuple[str, ...], kind: units.Kind, names: tuple[str, ...]) -> columns.Column | None:
-    return columns.find(keys, kind, *names)
+def _named(keys: tuple[str, ...], kind: units.Kind, names: tuple[str, ...]) -> headings.Header | None:
+    return headings.find(keys, kind, *names)
 
 
 def _position(name: str, data: dict[str, Any]) -> Position | None:

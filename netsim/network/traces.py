@@ -9,8 +9,8 @@ import numpy as np
 from netsim import units
 from netsim.engine import RateTrace
 from netsim.errors import InputError, some
-from netsim.network import columns
-from netsim.network.columns import Column
+from netsim.network import headings
+from netsim.network.headings import Header
 from netsim.network.terms import Trace
 from netsim.tables import Reading, scan_table
 from netsim.units import BANDWIDTH, DURATION, Kind
@@ -31,7 +31,7 @@ _FORMATS = (
 
 
 def read_trace(path: Path) -> Trace:
-    table = scan_table(path, Reading(is_unit=columns.is_unit, expected=_FORMATS))
+    table = scan_table(path, Reading(is_unit=headings.is_unit, expected=_FORMATS))
     if table.frame.shape[1] == 1:
         return _from_packets(table)._replace(notes=tuple(table.notes))
     time, rate, notes = _named_columns(table) if table.headed else _bare_columns(table)
@@ -40,51 +40,51 @@ def read_trace(path: Path) -> Trace:
     )
 
 
-def _bare_columns(table: "Table") -> tuple[Column, Column, list[str]]:
+def _bare_columns(table: "Table") -> tuple[Header, Header, list[str]]:
     if table.frame.shape[1] != 2:
         raise InputError(f"it has {table.frame.shape[1]} columns and no header; {_FORMATS}")
-    first, second = map(Column, table.frame)
-    time, in_seconds = columns.assuming(table, first, DURATION, "s")
-    rate, in_megabits = columns.assuming(table, second, _RATE, "Mbit/s")
+    first, second = map(Header, table.frame)
+    time, in_seconds = headings.assuming(table, first, DURATION, "s")
+    rate, in_megabits = headings.assuming(table, second, _RATE, "Mbit/s")
     assumed = " and ".join(["the times as seconds"] * in_seconds + ["the rates as Mbit/s"] * in_megabits)
     note = f"Read {assumed}, since no unit is given; a header such as `time (ms),rate (B/s)` states others."
     return time, rate, [note] if assumed else []
 
 
-def _named_columns(table: "Table") -> tuple[Column, Column, list[str]]:
+def _named_columns(table: "Table") -> tuple[Header, Header, list[str]]:
     headers = list(table.frame)
     # The empty name finds a header that is only a unit, such as "seconds".
-    time = columns.find(headers, DURATION, *_TIME_NAMES, "", ranked=True)
+    time = headings.find(headers, DURATION, *_TIME_NAMES, "", ranked=True)
     if time is None and len(dated := list(filter(table.holds_dates, headers))) == 1:
-        time = Column(dated[0])
+        time = Header(dated[0])
     if time is None:
         raise InputError(f"{_FORMATS}; its columns are {some(headers)}")
     others = [header for header in headers if header != time.header]
-    rate = columns.find(others, _RATE, "rate") or _only_rate(table, others)
-    return time, rate, columns.unused_note(header for header in others if header != rate.header)
+    rate = headings.find(others, _RATE, "rate") or _only_rate(table, others)
+    return time, rate, headings.unused_note(header for header in others if header != rate.header)
 
 
-def _only_rate(table: "Table", headers: list[str]) -> Column:
+def _only_rate(table: "Table", headers: list[str]) -> Header:
     """The one column with the unit of a rate. A name is no guide: `speed` may be the vehicle's."""
-    every = [Column(header, columns.stated_unit(header, _RATE)) for header in headers]
+    every = [Header(header, headings.stated_unit(header, _RATE)) for header in headers]
     first_row = table.frame.iloc[0]
-    with_unit = [c for c in every if c.unit or columns.unit_in_cell(first_row[c.header], _RATE)]
+    with_unit = [c for c in every if c.unit or headings.unit_in_cell(first_row[c.header], _RATE)]
     if len(with_unit) == 1:
         return with_unit[0]
-    if len(every) == 1 and (named := columns.find(headers, _RATE, *columns.RATE_NAMES)):
+    if len(every) == 1 and (named := headings.find(headers, _RATE, *headings.RATE_NAMES)):
         return named
     if len(every) == 1:
         raise InputError(f"`{headers[0]}` does not have the unit of a rate; {_FORMATS}")
-    raise columns.which(with_unit or every, _RATE, "rate")
+    raise headings.which(with_unit or every, _RATE, "rate")
 
 
 def _from_packets(table: "Table") -> Trace:
     """Each line is a millisecond at which one packet may pass, and the last is when the trace repeats."""
     (header,) = table.frame
-    column = columns.find([header], DURATION, *_TIME_NAMES, "") if table.headed else Column(header)
-    stated = {column and column.unit, *columns.units_in_title(table, DURATION)} - {None}
+    column = headings.find([header], DURATION, *_TIME_NAMES, "") if table.headed else Header(header)
+    stated = {column and column.unit, *headings.units_in_title(table, DURATION)} - {None}
     in_ms = all(units.parse(f"1 {unit}", DURATION) == 1e-3 for unit in stated)
-    if column is None or not in_ms or columns.units_in_title(table, _RATE):
+    if column is None or not in_ms or headings.units_in_title(table, _RATE):
         raise InputError(
             f"it starts with {table.title[:80] or header!r}, and one column is read as Mahimahi's packet times in "
             "milliseconds; if they are that, delete that line, and if they are rates, add a column of times "
@@ -113,7 +113,7 @@ def _from_packets(table: "Table") -> Trace:
     return _trace(edges / 1000, packets * PACKET_BITS * 1000 / np.diff(edges))
 
 
-def _from_rates(table: "Table", time: Column, rate: Column) -> Trace:
+def _from_rates(table: "Table", time: Header, rate: Header) -> Trace:
     """Each rate holds until the next row, and the last for as long as the one before it."""
     times = (
         _elapsed(table, time.header) if table.holds_dates(time.header) else _complete(table, time, DURATION)
@@ -155,8 +155,8 @@ def _elapsed(table: "Table", header: str) -> np.ndarray:
     return readings[0]
 
 
-def _complete(table: "Table", column: Column, kind: Kind) -> np.ndarray:
-    values = columns.quantities(table, column, kind)
+def _complete(table: "Table", column: Header, kind: Kind) -> np.ndarray:
+    values = headings.quantities(table, column, kind)
     if None in values:
         raise InputError(
             f"{table.cell(values.index(None), column.header)}: it is empty; fill it or delete the row"

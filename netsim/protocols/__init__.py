@@ -1,61 +1,21 @@
-"""The ways of learning, each a short generator with its settings, and the federation that they run on."""
+"""The ways of learning, each a short generator with its settings. They use only what a user's can."""
 
 from typing import Annotated, Any, Union, get_args
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
 from netsim.errors import suggest
-from netsim.protocols.availability import sample_size
+from netsim.federation import ProtocolSettings
 from netsim.protocols.buffered import Buffered
 from netsim.protocols.centralized import Centralized
-from netsim.protocols.chain import chain
 from netsim.protocols.consensus import Consensus
 from netsim.protocols.custom import Custom
-from netsim.protocols.federation import Federation
 from netsim.protocols.gossip import Gossip
-from netsim.protocols.handles import Answers, Handle, Ledger, Miss, Mode
-from netsim.protocols.journal import Journal, Row
 from netsim.protocols.local import Local
 from netsim.protocols.movement import Movement
 from netsim.protocols.one_shot import OneShot
-from netsim.protocols.settings import Encryption, ProtocolSettings
-from netsim.protocols.setup import EvaluationSettings, Setup, Stage, seconds_per_sample
-from netsim.protocols.sites import Site
 from netsim.protocols.synchronized import Synchronized
-from netsim.protocols.tasks import Process
-from netsim.protocols.work import Work
-from netsim.protocols.workload import Workload, refuse_endless
 from netsim.settings import keyword
-
-__all__ = [
-    "PROTOCOLS",
-    "Answers",
-    "AnyProtocol",
-    "Centralized",
-    "Consensus",
-    "Custom",
-    "Encryption",
-    "EvaluationSettings",
-    "Federation",
-    "Handle",
-    "Journal",
-    "Ledger",
-    "Miss",
-    "Mode",
-    "Process",
-    "ProtocolSettings",
-    "Row",
-    "Setup",
-    "Site",
-    "Stage",
-    "Work",
-    "Workload",
-    "chain",
-    "refuse_endless",
-    "sample_size",
-    "seconds_per_sample",
-    "takes_key",
-]
 
 PROTOCOLS: dict[str, type[ProtocolSettings]] = {
     get_args(kind.model_fields["name"].annotation)[0]: kind

@@ -15,11 +15,8 @@ from simpy import Event
 
 from netsim.consensus import relative_disagreement, relative_error
 from netsim.errors import Diverged, RunError
-from netsim.protocols.federation import Federation
-from netsim.protocols.handles import Handle, Miss, digest
+from netsim.federation import Federation, Miss, Process, Site, Value, digest
 from netsim.protocols.mixing import Mixer, Node
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
 
 AGREED_WITHIN = 1e-4
 """Nodes agree when each is this close to their average, as a share of the average's length."""
@@ -33,7 +30,7 @@ class _Iteration:
     """What an observer outside the network has seen of one iteration."""
 
     complete: Event
-    steps: dict[Site, tuple[Handle, Handle]] = field(default_factory=dict)
+    steps: dict[Site, tuple[Value, Value]] = field(default_factory=dict)
 
 
 class Agreement:
@@ -45,21 +42,21 @@ class Agreement:
         self._diameter = mixer.diameter() if stopping == "distributed" else None
         self._seen: dict[tuple[int, int], _Iteration] = {}
         self._began: dict[int, float] = {}
-        self._initial: list[Handle] = []  # the models that the current batch began with
+        self._initial: list[Value] = []  # the models that the current batch began with
         if iterations is None:
             start = fed.initial_model().key if fed.setup.dataset else fed.models.random_vector("").key
             shards = [(agency.name, agency.shard and agency.shard.key) for agency in fed.agencies]
             self._key = digest(start, fed.stage.training, shards, mixer.key, mixer.changing, tolerance)
 
-    def reach(self, agency: Site, model: Handle, batch: int) -> Process:
+    def reach(self, agency: Site, model: Value, batch: int) -> Process:
         """Take `agency` through one averaging. Returns its model and the number of iterations."""
-        if self._iterations and not self._fed.ledger.keyed:
+        if self._iterations and not self._fed.cache.keyed:
             return (yield from self._mixer.mix(agency, model, batch, self._iterations)), self._iterations
         self._began.setdefault(batch, self._fed.now)
         node = self._mixer.node(agency, model, batch)
         if self._diameter is not None:
             yield from self._until_votes_agree(agency, node, batch, self._diameter)
-        elif known := self._iterations or self._fed.ledger.answers.get(digest(self._key, batch)):
+        elif known := self._iterations or self._fed.cache.answers.get(digest(self._key, batch)):
             for _ in range(known):
                 yield from node.iterate()
                 self._observe(agency, node, batch)
@@ -72,17 +69,17 @@ class Agreement:
 
         On a fixed graph it serves only to learn the count, and the run is then timed again with no barrier.
         """
-        ledger = self._fed.ledger
+        cache = self._fed.cache
         if not self._mixer.changing:
-            if not ledger.real:
+            if not cache.real:
                 raise Miss
-            ledger.provisional = True
+            cache.provisional = True
         for _ in self._attempts():
             yield from node.iterate()
             if (yield self._observe(agency, node, batch)):
                 break
         if not self._mixer.changing:
-            ledger.answers[digest(self._key, batch)] = node.iteration
+            cache.answers[digest(self._key, batch)] = node.iteration
 
     def _until_votes_agree(self, agency: Site, node: Node, batch: int, diameter: int) -> Process:
         """Bit k of a vote says that every node within k hops passed the test k iterations ago.
@@ -99,7 +96,7 @@ class Agreement:
 
     def _passes_own_test(self, node: Node) -> bool:
         """What a node can tell from the models that it has seen."""
-        read = self._fed.ledger.read
+        read = self._fed.cache.read
         if self._tolerance:
             return read(("change",), (node.previous, node.model), self._squared_change) <= self._tolerance
 
@@ -133,7 +130,7 @@ class Agreement:
             before, after = ([seen.steps[site][side] for site in fed.agencies] for side in (0, 1))
             if node.iteration == 1:
                 self._initial = before
-            change, error, disagreement = fed.ledger.read(
+            change, error, disagreement = fed.cache.read(
                 ("spread",), [*self._initial, *before, *after], self._spread
             )
             row = {"step": batch + 1, "iteration": node.iteration, "time_s": fed.now - self._began[batch]}

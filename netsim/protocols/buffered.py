@@ -5,24 +5,26 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from netsim.protocols.federation import Federation
-from netsim.protocols.handles import Handle
-from netsim.protocols.settings import (
+from netsim.federation import (
     Compression,
+    Federation,
     LocalTraining,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Site,
+    Stage,
+    Value,
+    Workload,
+    visiting,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, visiting
 from netsim.settings import Count
 
 
 def buffered(fed: Federation, settings: "Buffered") -> Process:
     model, version = fed.initial_model(), 0
-    arrivals: list[tuple[int, int, Handle, Handle]] = []
+    arrivals: list[tuple[int, int, Value, Value]] = []
 
     def serve(rank: int, agency: Site) -> Process:
         while version < settings.updates:

@@ -4,15 +4,17 @@ from typing import Literal
 
 from netsim import data
 from netsim.errors import RunError
-from netsim.protocols.federation import Federation
-from netsim.protocols.settings import (
+from netsim.federation import (
+    Federation,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Stage,
+    Workload,
+    collect,
+    evaluated_training,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sharing import collect
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, evaluated_training
 
 
 def centralized(fed: Federation, settings: "Centralized") -> Process:
@@ -36,6 +38,7 @@ class Centralized(ProtocolSettings):
     """Passes over the pooled data."""
 
     step_unit = "step"
+    pooled = True
 
     def run(self, fed: Federation) -> Process:
         return centralized(fed, self)

@@ -7,18 +7,21 @@ from pydantic import Field, model_validator
 
 from netsim.consensus import least_iterations
 from netsim.errors import InputError
-from netsim.protocols.agreement import AGREED_WITHIN, Agreement
-from netsim.protocols.federation import Federation
-from netsim.protocols.journal import Row
-from netsim.protocols.mixing import Mixer, Mixing
-from netsim.protocols.settings import (
+from netsim.federation import (
+    Federation,
+    Process,
     Rounds,
+    Row,
+    Setup,
+    Site,
+    Stage,
+    Work,
+    Workload,
+    sending,
+    training,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.work import Work
-from netsim.protocols.workload import Workload, sending, training
+from netsim.protocols.agreement import AGREED_WITHIN, Agreement
+from netsim.protocols.mixing import Mixer, Mixing
 from netsim.settings import Duration, Keyword
 
 _MOST_VECTOR_BYTES = 1e9

@@ -6,16 +6,18 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema
 
 from netsim.errors import InputError, suggest
-from netsim.protocols.federation import Federation
-from netsim.protocols.settings import (
+from netsim.federation import (
     Encryption,
+    Federation,
     LocalTraining,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Stage,
+    Workload,
+    visiting,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, visiting
 from netsim.usercode import user_function
 
 

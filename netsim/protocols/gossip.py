@@ -2,16 +2,19 @@
 
 from typing import Literal
 
-from netsim.protocols.federation import Federation
-from netsim.protocols.mixing import Mixer, Mixing
-from netsim.protocols.settings import (
+from netsim.federation import (
+    Federation,
     LocalTraining,
+    Process,
     Rounds,
+    Setup,
+    Site,
+    Stage,
+    Workload,
+    sending,
+    training,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, sending, training
+from netsim.protocols.mixing import Mixer, Mixing
 
 
 def gossip(fed: Federation, settings: "Gossip") -> Process:

@@ -3,15 +3,17 @@
 from itertools import zip_longest
 from typing import Literal
 
-from netsim.protocols.federation import Federation
-from netsim.protocols.settings import (
+from netsim.federation import (
+    Federation,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Site,
+    Stage,
+    Workload,
+    evaluated_training,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, evaluated_training
 
 
 def local(fed: Federation, settings: "Local") -> Process:

@@ -9,15 +9,17 @@ from simpy import Event
 
 from netsim.consensus import chebyshev, edge_weights, spectral_gap
 from netsim.errors import InputError, suggest
-from netsim.network import TOPOLOGIES
-from netsim.protocols.federation import Federation
-from netsim.protocols.handles import Handle, digest
-from netsim.protocols.settings import (
+from netsim.federation import (
+    Federation,
+    Process,
     ProtocolSettings,
+    Setup,
+    Site,
+    Stage,
+    Value,
+    digest,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
+from netsim.network import TOPOLOGIES
 from netsim.settings import Count, Keyword
 
 
@@ -104,7 +106,7 @@ class Mixer:
         for (a, b), weight in zip(graph.edges, weights.tolist(), strict=True):
             if weight:
                 self.weights[a][b] = self.weights[b][a] = weight
-        self.key = digest(self.weights, accelerated) if fed.ledger.keyed else b""
+        self.key = digest(self.weights, accelerated) if fed.cache.keyed else b""
         self.changing = bool(fed.setup.layout.outages)
         self._usable: dict[tuple, bool] = {}
         self._isolated: dict[tuple, Event] = {}
@@ -112,14 +114,14 @@ class Mixer:
         # Without some of its links, a matrix with negative weights can diverge.
         self._needs_every_link = bool((weights < 0).any())
 
-    def mix(self, agency: Site, model: Handle, turn: int, iterations: int) -> Process:
+    def mix(self, agency: Site, model: Value, turn: int, iterations: int) -> Process:
         """Take `agency` through a fixed number of iterations, and return its model."""
         node = self.node(agency, model, turn)
         for _ in range(iterations):
             yield from node.iterate()
         return node.model
 
-    def node(self, agency: Site, model: Handle, turn: int) -> "Node":
+    def node(self, agency: Site, model: Value, turn: int) -> "Node":
         return Node(self, self._fed, agency, model, turn)
 
     def diameter(self) -> int:
@@ -188,10 +190,10 @@ class Mixer:
 class Node:
     """One agency's part in one averaging. It starts iteration t + 1 when it has iteration t from all."""
 
-    def __init__(self, mixer: Mixer, fed: Federation, agency: Site, model: Handle, turn: int) -> None:
+    def __init__(self, mixer: Mixer, fed: Federation, agency: Site, model: Value, turn: int) -> None:
         self._mixer, self._fed, self._name, self._turn = mixer, fed, agency.name, turn
         self.model = self.previous = model
-        self.heard: list[Handle] = []  # the neighbours' models that were mixed with `previous`
+        self.heard: list[Value] = []  # the neighbours' models that were mixed with `previous`
         self.iteration = 0
         self._use(mixer.weights[agency.name])
 

@@ -4,16 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from netsim.protocols.federation import Federation
-from netsim.protocols.settings import (
+from netsim.federation import (
     Exchange,
+    Federation,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Stage,
+    Workload,
+    check_exchange,
+    evaluated_training,
+    exchange,
+    sending,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sharing import check_exchange, exchange
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, evaluated_training, sending
 from netsim.settings import Count
 
 

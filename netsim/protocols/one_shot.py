@@ -4,17 +4,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from netsim.protocols.federation import Federation
-from netsim.protocols.settings import (
+from netsim.federation import (
     Encryption,
+    Federation,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Site,
+    Stage,
+    Work,
+    Workload,
+    sending,
+    training,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.work import Work
-from netsim.protocols.workload import Workload, sending, training
 from netsim.settings import Keyword
 
 

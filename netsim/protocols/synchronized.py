@@ -5,27 +5,31 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from netsim.errors import InputError, RunError
-from netsim.protocols.availability import sample_size, until_up
-from netsim.protocols.federation import Federation
-from netsim.protocols.handles import Handle
-from netsim.protocols.settings import (
+from netsim.federation import (
     Encryption,
     Exchange,
+    Federation,
     LocalTraining,
+    Process,
     ProtocolSettings,
     Rounds,
+    Setup,
+    Site,
+    Stage,
+    Value,
+    Workload,
+    check_exchange,
+    drawn_count,
+    exchange,
+    until_up,
+    visiting,
 )
-from netsim.protocols.setup import Setup, Stage
-from netsim.protocols.sharing import check_exchange, exchange
-from netsim.protocols.sites import Site
-from netsim.protocols.tasks import Process
-from netsim.protocols.workload import Workload, visiting
 from netsim.settings import Count, Duration
 from netsim.units import show
 
 
 def synchronized(fed: Federation, settings: "Synchronized") -> Process:
-    def visit(agency: Site, model: Handle) -> Process:
+    def visit(agency: Site, model: Value) -> Process:
         yield coordinator.send(agency, model)
         update = yield agency.train(model, local)
         yield agency.send(coordinator, update)
@@ -78,13 +82,13 @@ class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
 
     def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
         return (
-            visiting(setup, stage, self.local) * self.rounds * sample_size(self.fraction, len(setup.trainers))
+            visiting(setup, stage, self.local) * self.rounds * drawn_count(self.fraction, len(setup.trainers))
         )
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)
         self.check_encryption(setup, timing_only)
-        asked = sample_size(
+        asked = drawn_count(
             self.fraction, len(setup.layout.agencies) if self.exchange else len(setup.trainers)
         )
         if self.quorum and self.quorum > asked:

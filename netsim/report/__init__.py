@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from .figures.network import network_map
     from .figures.sweeps import final_accuracy, time_to_target, winner_map
     from .figures.timelines import timeline
-    from .lineage import provenance
     from .page import notebook_html, write
+    from .provenance_report import provenance
     from .sentences import answer
     from .tables import table
     from .tracing import perfetto
@@ -44,7 +44,7 @@ _MODULES = {
     "figures.network": ["network_map"],
     "figures.sweeps": ["final_accuracy", "time_to_target", "winner_map"],
     "figures.timelines": ["timeline"],
-    "lineage": ["provenance"],
+    "provenance_report": ["provenance"],
     "page": ["notebook_html", "write"],
     "sentences": ["answer"],
     "tables": ["table"],

@@ -8,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from netsim.errors import InputError, suggest
+from netsim.results.results import Results
 
 from .keys import DEFAULT, Key, read_keys, split_keys
-
-Results: TypeAlias = Any
-"""A `netsim.study.Results`, or anything with its attributes."""
 
 Where: TypeAlias = Mapping[str, Any]
 """Values of swept keys, by column."""

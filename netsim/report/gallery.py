@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .comparison import Comparison, Where, has, metrics_of
+from .critical_path import bottleneck
 from .figures import style
 from .figures.consensus import disagreement, per_batch
 from .figures.formula import AGENCIES, audit_waterfall, n_key, speedup_curves
@@ -18,7 +19,6 @@ from .figures.network import network_map
 from .figures.sweeps import final_accuracy, map_keys, time_to_target, winner_map
 from .figures.timelines import timeline
 from .keys import DATA_SETS
-from .waiting import bottleneck
 
 _MOST_PANELS = 6
 _MOST_RUNS = 4

@@ -12,7 +12,7 @@ import pandas as pd
 from netsim.units import show
 
 from .comparison import Comparison, Results
-from .lineage import provenance
+from .provenance_report import provenance
 from .sentences import answer
 from .tables import table
 from .tracing import perfetto

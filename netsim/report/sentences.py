@@ -9,8 +9,8 @@ from netsim.errors import some
 from netsim.units import show
 
 from .comparison import BROKEN, Comparison, Results, has, metrics_of, setbacks
+from .critical_path import activity, bottleneck, critical_path, foreground, straggler
 from .keys import Key
-from .waiting import activity, bottleneck, critical_path, foreground, straggler
 from .wording import count, estimate, number, quality, share
 
 _MOST = 3

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .comparison import Comparison, Results
-from .waiting import activity
+from .critical_path import activity
 
 
 def perfetto(results: Results, run: int | None = None, *, limit: int | None = None) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Studies: a scenario read, swept, run, stored and queried."""
+"""The points of a sweep, the workers that run them, one run, and the audit of the formula."""

@@ -6,15 +6,14 @@ one cause at a time until it is the simulated one.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netsim import formula
-from netsim.protocols import Centralized, Row, Setup, sample_size, seconds_per_sample
-from netsim.study.scenario import Traffic
+from netsim.federation import Row, Setup, drawn_count, seconds_per_sample
+from netsim.protocols import Centralized
+from netsim.results.outcome import Outcome
+from netsim.scenario.schema import Traffic
 from netsim.study.simulate import Run, simulate
-
-if TYPE_CHECKING:
-    from netsim.study.outcome import Outcome
 
 # Latencies are scaled away and not set to zero, so that messages keep their routes.
 _NEGLIGIBLE = 1e-12
@@ -46,7 +45,7 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
         "downloads": protocol.downloads,
         "at_once": 1
         if protocol.step_unit == "visit"
-        else sample_size(getattr(protocol, "fraction", 1), len(holders)),
+        else drawn_count(getattr(protocol, "fraction", 1), len(holders)),
         "codec": codec,
         "alike": _alike(setup, others),
         "agencies": len(holders),
@@ -69,7 +68,7 @@ def _again(run: Run, traffic: Sequence[Traffic], **changes: Any) -> Run:
     again = simulate(
         setup,
         traffic,
-        run.ledger.answers,
+        run.cache.answers,
         timing_only=not setup.stages[0].protocol.needs_values,
         give_up=lambda so_far: so_far.snapshots == run.journal.snapshots,
     )
@@ -82,7 +81,7 @@ def _alike(setup: Setup, agencies: list[str]) -> bool:
     return len(rates) == len({(setup.speeds[name], setup.shards[name].count) for name in agencies}) == 1
 
 
-def compare(side: "Outcome", twins: Sequence["Outcome"]) -> tuple[Row, list[Row]]:
+def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     """The summary's columns for a run that has centralized twins, and the steps of its waterfall."""
     twin = min(twins, key=lambda twin: abs(twin.facts["samples"] - side.facts["samples"]))
     ours, theirs, time = side.facts, twin.facts, side.summary["time_s"]
@@ -119,7 +118,7 @@ def compare(side: "Outcome", twins: Sequence["Outcome"]) -> tuple[Row, list[Row]
     return row, [*steps, {"step": "simulated", "change": 0.0, "speedup": steps[-1]["speedup"]}]
 
 
-def _causes(side: "Outcome", twin: "Outcome", k_s: float, one_upload_s: float) -> dict[str, float]:
+def _causes(side: Outcome, twin: Outcome, k_s: float, one_upload_s: float) -> dict[str, float]:
     """Seconds that each cause adds to the formula's federated time."""
     ours, theirs = side.facts, twin.facts
     agencies, model_bytes = ours["agencies"], side.summary["model_bytes"]
@@ -149,7 +148,7 @@ def _add(steps: list[Row], cause: str, speedup: float) -> None:
     steps.append({"step": cause, "change": speedup - steps[-1]["speedup"], "speedup": speedup})
 
 
-def _quality_at(twin: "Outcome", passes: float) -> Row:
+def _quality_at(twin: Outcome, passes: float) -> Row:
     """The twin's accuracy or RMSE at its evaluation nearest to so many passes, and the passes there."""
     metrics = twin.tables["metrics"]
     nearest = min(range(len(metrics["passes"])), key=lambda i: abs(metrics["passes"][i] - passes))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from netsim import codecs, learning
 from netsim.errors import InputError
-from netsim.protocols import Encryption
-from netsim.study.study import Study
+from netsim.federation import Encryption
+from netsim.study.points import Study
 from netsim.units import show
 
 

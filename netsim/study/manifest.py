@@ -11,12 +11,13 @@ from typing import Any
 
 import tomli_w
 
-from netsim.protocols import Consensus, Encryption
-from netsim.study.source import Table
-from netsim.study.study import TIMING_MODEL, Study
-from netsim.study.sweep import resolved
+from netsim.federation import Encryption
+from netsim.protocols import Consensus
+from netsim.results.migrations import FORMAT
+from netsim.scenario.reading import Table
+from netsim.scenario.sweep import resolved
+from netsim.study.points import TIMING_MODEL, Study
 
-FORMAT = 2
 _NAMES_A_FILE = re.compile(r"(path|file|trace)(\.|$)")
 _LIBRARIES = ("netsim-fl", "simpy", "numpy", "scipy", "networkx", "pandas", "torch", "torchvision", "cvxpy")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from netsim.engine import Tcp
-from netsim.protocols import Answers
-from netsim.study.results import Results
+from netsim.federation import Answers
+from netsim.results.results import Results
+from netsim.study.points import Point
 from netsim.study.simulate import simulate
-from netsim.study.study import Point
 
 MOST_MESSAGES = 20_000
 """Beyond this, one sentence of the answer would take longer than the study."""

@@ -1,59 +1,34 @@
 """Running a study from start to end."""
 
-import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from netsim.collector import rare_collections
 from netsim.errors import InputError, some
-from netsim.protocols import Answers
-from netsim.study import manifest, schedule
+from netsim.federation import Answers
+from netsim.results.folder import as_results, claim, read_folder
+from netsim.results.outcome import Outcome, Row
+from netsim.results.results import Results
+from netsim.study import manifest, workers
 from netsim.study.assemble import assemble
-from netsim.study.outcome import Outcome
 from netsim.study.over_tcp import time_over_tcp
-from netsim.study.progress import Progress
-from netsim.study.results import Results
-from netsim.study.source import ScenarioLike
-from netsim.study.store import as_results, claim, load
-from netsim.study.study import Point, Study, read_study
+from netsim.study.points import Point, Study
 
 
-def run(
-    scenario: ScenarioLike,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    timing_only: bool = False,
-    jobs: int = 1,
-    cluster: str | None = None,
-    report: bool = True,
-    progress: bool = False,
-) -> Results:
-    """Run a scenario: a file, the name of a bundled one, or a dict of the same shape.
+class Watcher:
+    """Hears how a study goes. This one shows nothing."""
 
-    Nothing is written unless `out` names a folder. There, the same call resumes an interrupted study,
-    and `report=False` leaves out the page and its figures. `overrides` maps dotted keys to values, as `--set`
-    does. `jobs` is a number of local processes, and `cluster` the address of a Dask scheduler.
-    Bad input raises `InputError`. A run that fails is a row of `summary`, with its `reason`.
-    """
-    with rare_collections():
-        study = read_study(scenario, overrides, timing_only)
-    results = run_study(
-        study,
-        None if out is None else Path(out),
-        jobs=jobs,
-        cluster=cluster,
-        progress=progress,
-        answering=report,
-    )
-    if results.folder and report:
-        from netsim.report import write
+    def __enter__(self) -> Self:
+        return self
 
-        write(results, results.folder)
-    return results
+    def __exit__(self, *_: object) -> None: ...
+    def begin(self, runs: int, done: int) -> None: ...
+    def advance(self) -> None: ...
+    def watch(self, point: Point, row: Row) -> None: ...
+    def say(self, sentence: str) -> None: ...
 
 
 def run_study(
@@ -62,7 +37,7 @@ def run_study(
     *,
     jobs: int,
     cluster: str | None,
-    progress: bool,
+    watcher: Watcher,
     answering: bool = True,
     or_next: bool = False,
 ) -> Results:
@@ -77,24 +52,22 @@ def run_study(
         )
         damaged = store.damaged() if store else []
         if store and store.finished and not damaged:
-            return load(store.folder)
+            return read_folder(store.folder, assemble)
         if store:
             store.begin(manifest.runnable_anywhere(study))
         # A failure may be the host's, such as a lack of memory, so failed points get another try.
         done = {o.run: o for o in (store.saved() if store else ()) if o.summary["status"] != "failed"}
         missing = [point for point in study.points if point.run not in done]
         answers: Answers = {}
-        with (
-            Progress(study, len(done), progress) as shown,
-            closing(_outcomes(missing, answers, jobs, cluster, shown)) as outcomes,
-        ):
+        watcher.begin(len(study.points), len(done))
+        with watcher, closing(_outcomes(missing, answers, jobs, cluster, watcher)) as outcomes:
             if damaged:
-                shown.say(f"Running again to repair {some(damaged)}.")
+                watcher.say(f"Running again to repair {some(damaged)}.")
             for outcome in outcomes:
                 if store:
                     store.save(outcome)
                 done[outcome.run] = outcome
-                shown.advance()
+                watcher.advance()
         tables = assemble(list(done.values()))
         devices = {device for outcome in done.values() for device in outcome.devices}
         (store.manifest if store else described)["devices"] = sorted(devices)
@@ -111,9 +84,9 @@ def run_study(
 
 
 def _outcomes(
-    points: list[Point], answers: Answers, jobs: int, cluster: str | None, shown: Progress
+    points: list[Point], answers: Answers, jobs: int, cluster: str | None, watcher: Watcher
 ) -> Generator[Outcome, None, None]:
     if cluster or (jobs > 1 and len(points) > 1):
-        yield from schedule.run_on_workers(points, answers, jobs, cluster, shown.say)
+        yield from workers.run_on_workers(points, answers, jobs, cluster, watcher.say)
     else:
-        yield from schedule.run_here(points, answers, shown.watch)
+        yield from workers.run_here(points, answers, watcher.watch)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from netsim.engine import Simulation
 from netsim.errors import RunError
-from netsim.protocols import Answers, Journal, Ledger, Miss, Mode, Process, Row, Setup, chain
-from netsim.study.model_files import save_final_model
-from netsim.study.scenario import Traffic
+from netsim.federation import Answers, Cache, Miss, Mode, Process, Record, Row, Setup
+from netsim.federation.stages import chain
+from netsim.scenario.schema import Traffic
+from netsim.study.final_model import save_final_model
 
 
 @dataclass
@@ -16,8 +17,8 @@ class Run:
 
     setup: Setup
     simulation: Simulation
-    ledger: Ledger
-    journal: Journal
+    cache: Cache
+    journal: Record
     error: Exception | None = None
     model_file: str | None = None
     models: dict[str, bytes] = field(default_factory=dict)
@@ -33,7 +34,7 @@ def simulate(
     trace: bool = False,
     keep_model: bool = False,
     may_train: bool = True,
-    give_up: Callable[[Journal], bool] | None = None,
+    give_up: Callable[[Record], bool] | None = None,
     watch: Callable[[Row], None] | None = None,
 ) -> Run:
     mode: Mode = "timing" if timing_only else "replay"
@@ -49,13 +50,13 @@ def simulate(
             gateway=layout.gateway,
             hosts=layout.hosts,
         )
-        ledger = Ledger(mode, answers)
-        journal = Journal(setup, simulation, ledger, give_up=give_up, watch=watch)
-        run = Run(setup, simulation, ledger, journal, models=models)
+        cache = Cache(mode, answers)
+        journal = Record(setup, simulation, cache, give_up=give_up, watch=watch)
+        run = Run(setup, simulation, cache, journal, models=models)
         try:
             _play(run, traffic)
-            if keep_model and ledger.keyed and setup.dataset:
-                run.model_file = save_final_model(journal, ledger, models)
+            if keep_model and cache.keyed and setup.dataset:
+                run.model_file = save_final_model(journal, cache, models)
         except Miss:
             if not may_train:
                 run.error = RunError("it would have to train again")
@@ -64,7 +65,7 @@ def simulate(
             continue
         except Exception as error:
             run.error = error
-        if run.error or not ledger.provisional:
+        if run.error or not cache.provisional:
             return run
         mode = "replay"
 
@@ -78,5 +79,5 @@ def _play(run: Run, traffic: Sequence[Traffic]) -> None:
 
     transfers = [env.process(transfer(flow)) for flow in traffic]
     if background:
-        env.process(chain(run.setup, simulation, run.ledger, run.journal))
+        env.process(chain(run.setup, simulation, run.cache, run.journal))
     simulation.run(run.journal.ended if background else env.all_of(transfers))

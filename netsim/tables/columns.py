@@ -42,7 +42,7 @@ class Doubt(NamedTuple):
     """Whether the cells are surely numbers, and only their decimal mark is in doubt."""
 
 
-class Column:
+class CellColumn:
     """One column's cells. Their reading waits for the decimal mark, which other columns may settle."""
 
     def __init__(self, cells: pa.Array, decimal: str | None = None) -> None:

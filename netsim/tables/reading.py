@@ -14,13 +14,13 @@ import pyarrow as pa
 from netsim.errors import InputError, some
 from netsim.tables import DATE, Reading, mostly
 from netsim.tables.cells import Grid, as_text, sheet_grid, strip, text_grid
-from netsim.tables.columns import Column
-from netsim.tables.layout import Layout, find_layout
+from netsim.tables.columns import CellColumn
+from netsim.tables.shape import Shape, find_layout
 from netsim.tables.text import NotATable, decode
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ACCENTED = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
-_Columns = list[tuple[str, Column | np.ndarray]]
+_Columns = list[tuple[str, CellColumn | np.ndarray]]
 
 
 @dataclass
@@ -42,13 +42,13 @@ class Table:
     """For each column that was left as text though it looks numeric, the message that says why."""
     surely_numeric: set[str] = field(default_factory=set)
     """Those of the `doubts` that are only about a decimal mark."""
-    _columns: dict[str, Column | np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _columns: dict[str, CellColumn | np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def names(self, column: str) -> pd.Series:
         """A column of sites or nodes as it was written, with NaN where there is no name."""
         cells = self._columns[column]
-        if not isinstance(cells, Column):
-            cells = Column(pa.array(map(as_text, cells.tolist()), pa.large_string()))
+        if not isinstance(cells, CellColumn):
+            cells = CellColumn(pa.array(map(as_text, cells.tolist()), pa.large_string()))
         return cells.names().to_pandas()
 
     def holds_dates(self, column: str) -> bool:
@@ -104,8 +104,8 @@ def scan_frame(frame: pd.DataFrame) -> Table:
     return _typed(table, columns, Reading())
 
 
-def _text_column(values: Iterable[object]) -> Column:
-    return Column(strip(pa.array(map(as_text, values), pa.large_string())))
+def _text_column(values: Iterable[object]) -> CellColumn:
+    return CellColumn(strip(pa.array(map(as_text, values), pa.large_string())))
 
 
 def _sheet(path: Path, reading: Reading) -> tuple[Grid, str, list[str]]:
@@ -128,14 +128,14 @@ def _text(path: Path, reading: Reading) -> tuple[Grid, str, list[str]]:
     return text_grid(text, reading.separator, path), str(path), notes
 
 
-def _grid_columns(layout: Layout, decimal: str | None) -> _Columns:
+def _grid_columns(layout: Shape, decimal: str | None) -> _Columns:
     names, body = layout.names, layout.body
     columns: _Columns = []
     for index in range(max(len(names or ()), body.spans.max())):
         name = str(index + 1) if names is None else " ".join("".join(names[index : index + 1]).split())
         cells = body.column(index)
         if name or cells.unique().to_pylist() != [""]:
-            columns.append((name or f"unnamed {index + 1}", Column(cells, decimal)))
+            columns.append((name or f"unnamed {index + 1}", CellColumn(cells, decimal)))
     return columns
 
 
@@ -178,11 +178,13 @@ def _named(columns: _Columns, table: Table, reading: Reading) -> _Columns:
 
 def _typed(table: Table, columns: _Columns, reading: Reading) -> Table:
     columns = _named(columns, table, reading)
-    settled = [column.marks for _, column in columns if isinstance(column, Column) and len(column.marks) == 1]
+    settled = [
+        column.marks for _, column in columns if isinstance(column, CellColumn) and len(column.marks) == 1
+    ]
     marks = set().union(*settled)
     series = {}
     for name, column in columns:
-        values, doubt = column.read(marks) if isinstance(column, Column) else (column, None)
+        values, doubt = column.read(marks) if isinstance(column, CellColumn) else (column, None)
         if doubt:
             table.doubts[name] = f"{table.cell(doubt.row, name)}: {doubt.value[:60]!r} {doubt.problem}"
             if doubt.about_mark:

@@ -71,7 +71,9 @@ class StartsOnTheCpu(nn.Linear):
 def test_a_model_that_works_only_on_the_cpu_trains_there(cards, monkeypatch, toy, make_learner, fit):
     # Like a GPU's tensors, those of the meta device do not mix with the CPU's.
     monkeypatch.setattr(devices, "_working_gpu", lambda: torch.device("meta"))
-    monkeypatch.setattr("netsim.learning.neural.layout.Layout.read", lambda self, _: torch.zeros(self.length))
+    monkeypatch.setattr(
+        "netsim.learning.neural.layout.Flattening.read", lambda self, _: torch.zeros(self.length)
+    )
     data = toy()
     with pytest.warns(UserWarning, match=r"training on the CPU.*test_devices\.py, line \d+.*torch\.zeros"):
         learner = make_learner(lambda: StartsOnTheCpu(6, 3), data, device="auto", optimizer="sgd")

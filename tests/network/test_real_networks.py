@@ -7,7 +7,7 @@ import pytest
 import netsim
 from netsim import InputError, report
 from netsim.engine import Buffer, Tcp
-from netsim.study.study import read_study
+from netsim.study.points import read_study
 
 ONE_ROUND = {"name": "synchronized", "rounds": 1, "local_epochs": 1}
 

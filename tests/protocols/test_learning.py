@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netsim
-from netsim.protocols.work import Work, pieces
+from netsim.federation.work import Work, pieces
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.1}
 EVERY_PROTOCOL = [

@@ -3,7 +3,7 @@
 import pytest
 
 import netsim
-from netsim.study.study import read_study
+from netsim.study.points import read_study
 
 LINK = {"bandwidth": "10 Mbit/s"}
 REAL = {"data": {"name": "g50c"}, "model": {"name": "rvfl", "hidden": 5}}

@@ -9,7 +9,7 @@ import pytest
 
 import netsim
 from netsim import units
-from netsim.study.source import bundled
+from netsim.scenario.reading import bundled
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -91,7 +91,7 @@ def test_version(cli):
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import netsim.cli", "numpy"),
+        ("import netsim.cli.commands", "numpy"),
         (f"import netsim; netsim.run({str(CASES / 'one-round.toml')!r})", "torch"),
     ],
 )

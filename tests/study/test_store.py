@@ -10,7 +10,8 @@ import pytest
 import tomli_w
 
 import netsim
-from netsim.study import schedule, store
+from netsim.results import folder as store
+from netsim.study import workers
 
 
 @pytest.fixture
@@ -21,9 +22,9 @@ def sweep(declared):
 @pytest.fixture
 def ran(monkeypatch):
     """The runs that were really simulated."""
-    runs, run_point = [], schedule.run_point
+    runs, run_point = [], workers.run_point
     monkeypatch.setattr(
-        schedule, "run_point", lambda point, *rest: runs.append(point.run) or run_point(point, *rest)
+        workers, "run_point", lambda point, *rest: runs.append(point.run) or run_point(point, *rest)
     )
     return runs
 
@@ -85,7 +86,7 @@ def test_the_same_command_runs_only_what_is_missing(cli, sweep, ran, monkeypatch
 
 
 def test_a_failed_point_gets_another_try(sweep, tmp_path, monkeypatch, ran):
-    from netsim.study import outcome
+    from netsim.study import rows as outcome
 
     simulate = outcome.simulate
 

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import netsim
-from netsim.study.assemble import TABLES
-from netsim.study.study import read_study
+from netsim.results.schema import TABLES
+from netsim.study.points import read_study
 
 BANDWIDTHS = ["2 kbit/s", "20 kbit/s", "5 Mbit/s"]
 UNEQUAL = {
@@ -116,7 +116,7 @@ def test_a_diverged_point_is_a_row_and_the_others_go_on(small):
 def test_memory_holds_no_old_models(small):
     import gc
 
-    from netsim.protocols import Handle
+    from netsim.federation import Value
 
     alive = []
 
@@ -125,7 +125,7 @@ def test_memory_holds_no_old_models(small):
         for _ in range(600):
             model = fed.average([(yield fed.agencies[0].train(model, settings.local))])
         fed.record(model)
-        alive.append(sum(type(thing) is Handle and thing.value is not None for thing in gc.get_objects()))
+        alive.append(sum(type(thing) is Value and thing.value is not None for thing in gc.get_objects()))
 
     gc.collect()
     assert netsim.run(small({"name": counting})).summary.status[0] == "done"

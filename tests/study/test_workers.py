@@ -11,7 +11,7 @@ import pytest
 import tomli_w
 
 import netsim
-from netsim.study.progress import Progress
+from netsim.cli.progress import Progress
 
 NETSIM = [sys.executable, "-m", "netsim"]
 

@@ -10,12 +10,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from netsim.checksums import digest
-from netsim.data.columns import Column, pick
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.readers.identifiers import choose_features
 from netsim.data.readers.parts import Part, held_mask, site_column
 from netsim.data.settings import FILE_KEYS, DataSettings
 from netsim.data.source import Source
+from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError, some
 from netsim.tables import find_column
 from netsim.usercode import UserFunction, explain

@@ -5,7 +5,7 @@ from enum import Enum
 
 import numpy as np
 
-from netsim.data.columns import Column
+from netsim.data.table_columns import Column
 from netsim.errors import InputError, some
 
 _FEWEST_IN_A_SERIES = 6

@@ -12,11 +12,11 @@ import numpy as np
 
 from netsim import units
 from netsim.checksums import file_checksum
-from netsim.data.columns import Column
 from netsim.data.inputs import ArrayInputs
 from netsim.data.readers.parts import Part, held_mask, name_of, site_column, visible
 from netsim.data.settings import TABLE_KEYS, DataSettings
 from netsim.data.source import Source
+from netsim.data.table_columns import Column
 from netsim.errors import InputError, some
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from netsim.checksums import digest
-from netsim.data.columns import Column
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.source import Source
+from netsim.data.table_columns import Column
 from netsim.errors import InputError
 from netsim.seeds import stream
 from netsim.tables import find_column, read_table

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsim.data.columns import Column
 from netsim.data.settings import DataSettings
+from netsim.data.table_columns import Column
 from netsim.errors import InputError
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".data", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".npz"}

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netsim.data.columns import Column, number, pick, spelling
 from netsim.data.inputs import TableInputs
 from netsim.data.readers.identifiers import choose_features, is_identifier
 from netsim.data.readers.parts import Part, held_mask, site_column
 from netsim.data.settings import DataSettings, as_name
 from netsim.data.source import Source
+from netsim.data.table_columns import Column, number, pick, spelling
 from netsim.errors import InputError, some
 from netsim.tables import DATE, Reading, find_column, fold, mostly, scan_table
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from netsim.engine.clock import Clock
+from netsim.engine.max_min import Channel, Flow
 from netsim.engine.routes import Hop, Route, Router
-from netsim.engine.sharing import Channel, Flow
 from netsim.engine.specs import Tcp
 from netsim.engine.tcp import events
 from netsim.engine.tcp.kernel import Kernel

@@ -16,8 +16,8 @@ from netsim.learning.blueprints import Blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
 from netsim.learning.neural.build import build, mistakes
 from netsim.learning.neural.devices import describe, on_chosen_device, using
-from netsim.learning.neural.layout import frozen, trainable
-from netsim.learning.neural.network import Network
+from netsim.learning.neural.flattening import frozen, trainable
+from netsim.learning.neural.network import FlatModule
 from netsim.learning.neural.optimizers import Optimizer, to_host
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.learning.neural.stacked import GPU_PIECE, Stacks, Trained, Work
@@ -53,20 +53,20 @@ class NeuralLearner(Learner):
         self._optimizer = Optimizer(training.optimizer, training.step_size, training.momentum)
         self._flops = blueprint.flops or blueprint.length
 
-        def make(device: torch.device) -> Network:
+        def make(device: torch.device) -> FlatModule:
             with seeded(derive_seed(seed, "model")):
                 module = build(
                     model.name or blueprint.name, model.hidden, blueprint.input_shape, dataset.outputs
                 )
             with mistakes(blueprint.name, "failed in training"):
-                return Network(module, blueprint.input_shape, device, training.precision == "bfloat16")
+                return FlatModule(module, blueprint.input_shape, device, training.precision == "bfloat16")
 
         self._network = workers.run(partial(on_chosen_device, training.device, make))
         self._device = self._network.device
         self._on_cpu = self._device.type == "cpu"
         note_device(describe(self._device))
         self._layout = self._network.layout
-        self._initial = self._sealed(self._layout.read(self._network.template).numpy())
+        self._initial = self._frozen_vector(self._layout.read(self._network.template).numpy())
         self._stacks = Stacks(
             self._network, self._optimizer, blueprint.input_shape, self._flops, training.batch_size
         )
@@ -78,7 +78,9 @@ class NeuralLearner(Learner):
 
     def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         work = [(job, self._resident(job.shard)) for job in jobs if len(job.batches)]
-        trained = ((self._sealed(weights), state) for weights, state in (self._train(work) if work else []))
+        trained = (
+            (self._frozen_vector(weights), state) for weights, state in (self._train(work) if work else [])
+        )
         return [next(trained) if len(job.batches) else (job.weights, job.state) for job in jobs]
 
     def module(self, vector: Vector) -> nn.Module:
@@ -96,7 +98,7 @@ class NeuralLearner(Learner):
         template = self._network.template
         with mistakes(self.blueprint.name, "does not fit the saved weights"):
             template.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
-        return self._sealed(self._layout.read(template).numpy())
+        return self._frozen_vector(self._layout.read(template).numpy())
 
     @cached_property
     def _frozen(self) -> dict[int, nn.Parameter]:
@@ -184,10 +186,10 @@ class NeuralLearner(Learner):
         with mistakes(self.blueprint.name, "failed", RunError):
             return workers.map(on_device, items, parallel=self._on_cpu and flops >= WORTH_A_THREAD)
 
-    def _sealed(self, array: np.ndarray) -> Vector:
+    def _frozen_vector(self, array: np.ndarray) -> Vector:
         counters = self._layout.counters
         array[counters] = np.rint(array[counters])
-        return super()._sealed(array)
+        return super()._frozen_vector(array)
 
 
 def _even_slices(count: int, most: int) -> list[slice]:

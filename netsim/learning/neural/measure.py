@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from netsim.errors import InputError
 from netsim.learning.blueprints import Blueprint
 from netsim.learning.neural.build import build, mistakes, trial_samples
+from netsim.learning.neural.flattening import buffers, frozen, trainable
 from netsim.learning.neural.flops import FlopCounter
-from netsim.learning.neural.layout import buffers, frozen, trainable
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.usercode import UserFunction
 

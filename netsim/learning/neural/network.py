@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from netsim.learning.neural.build import trial_samples
-from netsim.learning.neural.layout import Layout, frozen, trainable
+from netsim.learning.neural.flattening import Flattening, frozen, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.runtime import seeded
 
@@ -32,7 +32,7 @@ class Traits(NamedTuple):
 class Replica:
     """One thread's copy of the module. Its parameters are views of the vector that it was last given."""
 
-    def __init__(self, template: nn.Module, layout: Layout) -> None:
+    def __init__(self, template: nn.Module, layout: Flattening) -> None:
         self.module = copy.deepcopy(template, {id(shared): shared for shared in frozen(template)})
         self.parameters = list(trainable(self.module).values())
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
@@ -62,7 +62,7 @@ class Replica:
         return bool(moved)
 
 
-class Network:
+class FlatModule:
     """A vector is used either for training or for scoring, never both: replicas know it by its identity."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Network:
         except RuntimeError:
             # A model that calls `.view` on its feature maps needs torch's usual order.
             self.traits = _probe(module, shape, channels_last=False)
-        self.layout = Layout(module, self.traits.channels_last)
+        self.layout = Flattening(module, self.traits.channels_last)
         self.template = module.to(self.device)
         self._replicas = threading.local()
         if device.type != "cpu":
@@ -145,7 +145,7 @@ def _even_for_one_sample(replica: Replica, inputs: Tensor) -> Iterator[Tensor]:
 
 
 def _probe(module: nn.Module, shape: tuple[int, ...], channels_last: bool) -> Traits:
-    layout = Layout(module, channels_last)
+    layout = Flattening(module, channels_last)
     replica = Replica(module, layout)
     with seeded(0):
         samples = 1 + torch.rand(3, *shape)  # Not even cut to whole numbers do they look like padding.

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from netsim.learning.interface import Job, Vector
-from netsim.learning.neural.network import Network, Replica, losses
+from netsim.learning.neural.network import FlatModule, Replica, losses
 from netsim.learning.neural.optimizers import Moments, Optimizer, to_host
 from netsim.learning.neural.runtime import workers
 
@@ -45,7 +45,7 @@ class Stacks:
 
     def __init__(
         self,
-        network: Network,
+        network: FlatModule,
         optimizer: Optimizer,
         shape: tuple[int, ...],
         flops: float,
@@ -108,7 +108,7 @@ class Stack:
 
     def __init__(
         self,
-        network: Network,
+        network: FlatModule,
         optimizer: Optimizer,
         shape: tuple[int, ...],
         dtype: torch.dtype,

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from netsim.units import show
 
 from ..comparison import Comparison, Results, has
-from ..waiting import bottleneck
+from ..critical_path import bottleneck
 from ..wording import share
 from . import style
 

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from netsim.units import show
 
 from ..comparison import Comparison, Results
-from ..waiting import activity, foreground
+from ..critical_path import activity, foreground
 from . import style
 
 _MOST_ROWS = 24

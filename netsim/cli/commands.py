@@ -1,0 +1,269 @@
+"""The `netsim` command. Everything heavy is imported inside a command, so that `--help` is quick."""
+
+import functools
+import io
+import math
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import netsim
+from netsim.errors import InputError, RunError, suggest
+from netsim.scenario.reading import bundled, parse_assignment
+
+if TYPE_CHECKING:
+    from netsim.results.results import Results
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+Scenario = Annotated[
+    str, typer.Argument(metavar="SCENARIO", help="A TOML file, or the name of a bundled scenario.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change one setting. On a swept key it replaces that axis."
+    ),
+]
+TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Simulate the times and train nothing.")]
+_MOST_ROWS = 40
+
+
+def start() -> None:
+    if sys.getfilesystemencoding() == "ascii":
+        # In such a locale Python can neither read "Zürich" as an argument nor open a file of that name.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", "-m", "netsim", *sys.argv[1:]])
+    app(prog_name="netsim")
+
+
+def command(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command whose expected errors end it with one message and the right status."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(function)
+        def guarded(**arguments: Any) -> None:
+            try:
+                function(**arguments)
+            except (InputError, RunError, OSError) as error:
+                print(f"error: {error}", file=sys.stderr)
+                raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+        return app.command(name)(guarded)
+
+    return register
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"netsim {netsim.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Real training on a simulated network. Start with: netsim run quickstart"""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A site's name may have letters that this terminal's encoding lacks.
+            stream.reconfigure(errors="replace")
+
+
+@command("run")
+def run(
+    scenario: Scenario,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The results folder; results/NAME by default.")
+    ] = None,
+    assignments: Assignments = None,
+    timing_only: TimingOnly = False,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write the tables alone.")] = False,
+    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Run points in N local processes.")] = 1,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run points on a Dask scheduler.")
+    ] = None,
+) -> None:
+    """Run a scenario, or resume it, and write its results and report."""
+    from netsim.cli.progress import Progress
+    from netsim.study.points import read_study
+    from netsim.study.run import run_study
+
+    study = read_study(scenario, _overrides(assignments), timing_only)
+    _say(study.notes[:_MOST_ROWS])
+    folder = out or Path("results", study.source.name)
+    try:
+        results = run_study(
+            study, folder, jobs=jobs, cluster=cluster, watcher=Progress(True), or_next=out is None
+        )
+    except KeyboardInterrupt:
+        print("Stopped. Finished runs are saved, and the same command goes on from there.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except OSError as error:
+        raise RunError(
+            f"{error}. Finished runs are saved, and the same command goes on from there."
+        ) from None
+    _present(results, draw=not no_report)
+    lost = results.summary[results.summary["status"].isin(["failed", "diverged"])]
+    for row in lost.drop_duplicates("reason").head(5).itertuples():
+        print(f"error: run {row.run} {row.status}: {row.reason}", file=sys.stderr)
+    raise typer.Exit(1 if len(lost) else 0)
+
+
+@command("list")
+def list_scenarios() -> None:
+    """List the bundled scenarios."""
+    for name, path in bundled().items():
+        print(f"{name:19}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+
+
+@command("new")
+def new(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The scenario file to create.")],
+    source: Annotated[
+        str, typer.Option("--from", metavar="BUNDLED", help="The bundled scenario to copy.")
+    ] = "quickstart",
+) -> None:
+    """Start a scenario file from a bundled one."""
+    known = bundled()
+    if source.casefold() not in known:
+        raise InputError(f"there is no bundled scenario `{source}`; {suggest(source, known)}")
+    file = file if file.suffix else file.with_suffix(".toml")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("xb") as created:
+            created.write(
+                f"#:schema {Path(netsim.__file__).with_name('scenario.schema.json').as_uri()}\n".encode()
+            )
+            created.write(known[source.casefold()].read_bytes())
+    except FileExistsError:
+        raise InputError(f"{file} exists already, and was left as it is") from None
+    print(f"Wrote {file}. Edit it, then: netsim run {_quoted(str(file))}")
+
+
+@command("check")
+def check(scenario: Scenario, assignments: Assignments = None, timing_only: TimingOnly = False) -> None:
+    """Validate every point of a scenario, and show each site's settings."""
+    from netsim.cli.overview import site_rows
+    from netsim.study.points import read_study
+
+    study = read_study(scenario, _overrides(assignments), timing_only)
+    rows, left_out = site_rows(study, _MOST_ROWS)
+    _say(study.notes)
+    _print_table(rows, left_out)
+    runs = len(study.points)
+    print(
+        f"{study.source.label} is valid: {runs:,} {'run' if runs == 1 else 'runs; the table shows the first'}."
+    )
+
+
+@command("report")
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]) -> None:
+    """Redraw the report and figures from a results folder."""
+    _present(netsim.load(folder), draw=True)
+
+
+@command("plan")
+def plan(scenario: Scenario, assignments: Assignments = None) -> None:
+    """Find the least bandwidth, or the best coordinator, upgrade or protocol."""
+    from netsim.scenario.validation import as_option
+    from netsim.units import show
+
+    answer = netsim.plan(scenario, overrides=_overrides(assignments))
+    shown = answer.trials.head(_MOST_ROWS)
+    rows = [
+        {"tried": t.choice, "time": "" if math.isnan(t.time_s) else show(t.time_s, "s"), "": t.note}
+        for t in shown.itertuples()
+    ]
+    _print_table(rows, len(answer.trials) - len(shown))
+    _say(answer.sentences)
+    if answer.overrides:
+        options = (as_option(key, value) for key, value in answer.overrides.items() if value is not None)
+        print("To run it, add:", *(f"--set {_quoted(option)}" for option in options))
+
+
+@command("calibrate")
+def calibrate(scenario: Scenario, assignments: Assignments = None) -> None:
+    """Time the scenario's model on this machine, and print the rates to put in the file."""
+    from netsim.study.calibrate import calibrate
+    from netsim.study.points import read_study
+
+    for line in calibrate(read_study(scenario, _overrides(assignments))):
+        print(line)
+
+
+@command("lab")
+def lab(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+) -> None:
+    """Open the interactive lab and its four lessons."""
+    from netsim.lab import serve
+
+    serve(port, open_browser=not no_browser)
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(map(parse_assignment, assignments or ()))
+
+
+def _present(results: "Results", draw: bool) -> None:
+    assert results.folder is not None
+    table = netsim.report.table(results)
+    _print_table(table.head(_MOST_ROWS).to_dict("records"), len(table) - _MOST_ROWS)
+    _say(netsim.report.answer(results))
+    print(f"\nResults: {results.folder}", flush=True)
+    if draw:
+        print(f"Report:  {netsim.report.write(results, results.folder)}")
+        print(f"Figures: {results.folder / 'figures'}")
+
+
+def _print_table(rows: Sequence[Mapping[Any, str]], left_out: int) -> None:
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    if not rows:
+        return
+    # Headers wrap and cells never do, so that the quickstart's table fits 80 columns.
+    widths = {name: max(map(cell_len, [*name.split(), *(row[name] for row in rows)])) for name in rows[0]}
+    gap = 2 if sum(widths.values()) + 2 * len(widths) <= _terminal_width() else 1
+    columns = (
+        Column(name, width=width, justify="right" if index else "left")
+        for index, (name, width) in enumerate(widths.items())
+    )
+    table = Table(*columns, box=None, padding=(0, 0, 0, gap), pad_edge=False)
+    table.caption = f"and {left_out:,} more" if left_out > 0 else None
+    for row in rows:
+        table.add_row(*row.values())
+    Console(markup=False, emoji=False, highlight=False, width=1000).print("", table, "")
+
+
+def _say(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        print(
+            textwrap.fill(sentence, _terminal_width(), subsequent_indent="  ", break_on_hyphens=False),
+            flush=True,
+        )
+
+
+def _terminal_width() -> int:
+    """Output that goes to a file or a pipe is not wrapped."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def _quoted(argument: str) -> str:
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline([argument]) if sys.platform == "win32" else shlex.quote(argument)

@@ -1,0 +1,77 @@
+"""What a protocol is given: the resolved sites, data and model of one run."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from netsim.data import Curation, Dataset, ReleasePolicy, Shard, usable
+from netsim.learning import Blueprint, ModelSettings, TrainingSettings
+from netsim.network import Layout
+from netsim.settings import Count, Settings
+from netsim.units import Speed
+
+if TYPE_CHECKING:
+    from netsim.federation.protocol import ProtocolSettings
+
+
+class EvaluationSettings(Settings):
+    """When the model is tested, and how good it has to be."""
+
+    every: Count = 1
+    """Rounds, updates or batches between evaluations. The final model is always evaluated."""
+    every_steps: Count = 10
+    """Optimizer steps between evaluations, for `centralized`, `local` and `movement`."""
+    target: Annotated[float, Field(gt=0)] | None = None
+    """The accuracy (0 to 1) to reach, or the RMSE to get down to."""
+    stop: bool = False
+    """End at the target, so that rounds and epochs become caps."""
+
+    @model_validator(mode="after")
+    def _something_to_stop_at(self) -> Self:
+        if self.stop and self.target is None:
+            raise ValueError("`stop = true` needs a `target`")
+        return self
+
+
+@dataclass(frozen=True)
+class Stage:
+    protocol: "ProtocolSettings"
+    model: ModelSettings
+    blueprint: Blueprint
+    training: TrainingSettings
+    start: Literal["scratch", "weights", "features"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    seed: int
+    layout: Layout
+    stages: list[Stage]
+    evaluation: EvaluationSettings
+    speeds: dict[str, Speed]
+    dataset: Dataset | None = None
+    shards: dict[str, Shard] = field(default_factory=dict)
+    policies: dict[str, ReleasePolicy] = field(default_factory=dict)
+    curation: Curation | None = None
+
+    @property
+    def metric(self) -> Literal["accuracy", "rmse"]:
+        return "rmse" if self.dataset and self.dataset.task == "regression" else "accuracy"
+
+    @cached_property
+    def trainers(self) -> dict[str, int]:
+        """The agencies that have samples to train on, with how many."""
+        counts = {name: usable(shard).count for name, shard in self.shards.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def stopping_at_target(self, stop: bool) -> "Setup":
+        return replace(self, evaluation=self.evaluation.model_copy(update={"stop": stop}))
+
+
+def seconds_per_sample(speed: Speed, blueprint: Blueprint) -> float:
+    if speed.unit == "samples/s":
+        return 1 / speed.rate
+    assert blueprint.flops is not None
+    return blueprint.flops / speed.rate

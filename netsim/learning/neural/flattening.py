@@ -1,0 +1,80 @@
+"""Where each of a module's tensors lies in the flat vector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    """A tied parameter appears once, under its first name."""
+    return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+
+
+def frozen(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if not parameter.requires_grad]
+
+
+def buffers(module: nn.Module) -> dict[str, Tensor]:
+    """The buffers that belong to the model's saved state."""
+    saved = module.state_dict().keys()
+    return {name: buffer for name, buffer in module.named_buffers() if name in saved}
+
+
+class Flattening:
+    """Trainable parameters, then buffers. Filters may lie channels-last, so that views need no copy."""
+
+    def __init__(self, module: nn.Module, channels_last: bool) -> None:
+        self.channels_last = channels_last
+        self.shapes = {name: parameter.shape for name, parameter in trainable(module).items()}
+        self._sizes = [shape.numel() for shape in self.shapes.values()]
+        self.parameters = self.length = sum(self._sizes)
+        self._buffers: dict[str, slice] = {}
+        counters: list[int] = []
+        for name, buffer in buffers(module).items():
+            place = slice(self.length, self.length + buffer.numel())
+            self.length = place.stop
+            # A table that float32 arithmetic would spoil, such as a mask of −inf, stays in the module.
+            if buffer.isfinite().all() and (buffer.is_floating_point() or buffer.float().lt(2**24).all()):
+                self._buffers[name] = place
+                if not buffer.is_floating_point():
+                    counters += range(place.start, place.stop)
+        self.counters = np.array(counters, np.intp)
+
+    def views(self, vector: Tensor) -> list[Tensor]:
+        """The parameters, sharing the vector's memory."""
+        pieces = vector[: self.parameters].split(self._sizes)
+        return [
+            piece.view(shape[0], shape[2], shape[3], shape[1]).permute(0, 3, 1, 2)
+            if self._turned(shape)
+            else piece.view(shape)
+            for piece, shape in zip(pieces, self.shapes.values(), strict=True)
+        ]
+
+    def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
+        """The inverse of `views`, for parameters or their gradients."""
+        turned = (each.permute(0, 2, 3, 1) if self._turned(each.shape) else each for each in tensors)
+        return torch.cat([each.reshape(-1) for each in turned])
+
+    def read(self, module: nn.Module) -> Tensor:
+        vector = torch.zeros(self.length)
+        vector[: self.parameters] = self.flatten([each.detach() for each in trainable(module).values()])
+        self.read_buffers(module, vector)
+        return vector
+
+    def read_buffers(self, module: nn.Module, vector: Tensor) -> None:
+        for name, place in self._buffers.items():
+            vector[place] = module.get_buffer(name).detach().reshape(-1)
+
+    def write_buffers(self, module: nn.Module, vector: Tensor) -> None:
+        for name, place in self._buffers.items():
+            buffer = module.get_buffer(name)
+            buffer.data = vector[place].view(buffer.shape).to(buffer.dtype, copy=True)
+
+    def arrange(self, inputs: Tensor) -> Tensor:
+        """A batch of inputs in the memory order of the filters."""
+        return inputs.contiguous(memory_format=torch.channels_last) if self._turned(inputs.shape) else inputs
+
+    def _turned(self, shape: torch.Size) -> bool:
+        return self.channels_last and len(shape) == 4

@@ -1,0 +1,108 @@
+"""Variants of one scenario, each timed to the same goal."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from netsim.errors import InputError, RunError
+from netsim.federation import Answers, Setup
+from netsim.scenario.resolving import check, prepare
+from netsim.scenario.sweep import assign, split_key
+from netsim.scenario.validation import validate
+from netsim.study.points import Study
+from netsim.study.simulate import Run, simulate
+from netsim.units import show
+from netsim.usercode import explain
+
+
+@dataclass
+class Plan:
+    """An answer, and the simulations behind it."""
+
+    sentences: list[str]
+    trials: pd.DataFrame
+    """One row for each thing tried: `choice`, `time_s` (empty if it missed the goal) and `note`."""
+    best: Any = None
+    """The bandwidth in bit/s, or the name of the best choice. None if nothing reaches the goal."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """The settings that put the answer into the scenario, for `netsim.run` or `--set`."""
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences)
+
+
+class Trial(NamedTuple):
+    seconds: float
+    """To the goal; infinite if it was missed."""
+    note: str = ""
+    busiest: tuple[str, float] = ("", 0.0)
+
+
+class Trials:
+    def __init__(self, study: Study) -> None:
+        point = study.points[0]
+        self.scenario, self.table, self._folder = point.scenario, study.tables[0], study.source.folder
+        self.base = point.prepared()
+        self.target = self.scenario.evaluation.target
+        if self.target is not None and point.timing_only:
+            raise InputError(
+                "evaluation.target needs real data and a real model; remove it to plan the time to finish"
+            )
+        self._answers: Answers = {}
+
+    @property
+    def goal(self) -> str:
+        if self.target is None:
+            return "finish"
+        return (
+            f"reach {self.target:.4g} RMSE"
+            if self.base.metric == "rmse"
+            else f"reach {100 * self.target:.4g}% accuracy"
+        )
+
+    def with_settings(self, overrides: dict[str, Any]) -> Setup:
+        table = self.table
+        for key, value in overrides.items():
+            table = assign(table, split_key(key), value)
+        setup = prepare(validate(table, self._folder, set()))
+        check(setup, timing_only=False)
+        return setup
+
+    def run(self, setup: Setup, limit: float = math.inf) -> Run:
+        setup = setup.stopping_at_target(self.target is not None)
+        timing_only = self.target is None and not any(stage.protocol.needs_values for stage in setup.stages)
+        run = simulate(
+            setup,
+            self.scenario.traffic,
+            self._answers,
+            timing_only=timing_only,
+            give_up=lambda journal: journal.latest is not None and journal.latest.row["time_s"] > limit,
+        )
+        if run.error and not isinstance(run.error, RunError):
+            raise RunError(explain(run.error)) from run.error
+        return run
+
+    def time(self, setup: Setup, limit: float = math.inf) -> Trial:
+        """Simulate until the goal is met, or the clock has passed `limit`."""
+        run = self.run(setup, limit)
+        now = run.simulation.env.now
+        if run.error:
+            return Trial(math.inf, str(run.error))
+        if now > limit and not run.journal.reached:
+            return Trial(math.inf, f"slower than {show(limit, 's')}")
+        if self.target is not None and not run.journal.reached:
+            return Trial(math.inf, f"ends at {setup.metric} {run.journal.metrics[-1][setup.metric]:.4g}")
+        if self.target is None and (skipped := run.journal.skipped_rounds):
+            return Trial(math.inf, f"has no answer in {skipped:,} of its rounds")
+        busiest = max(run.simulation.compute_seconds().items(), key=lambda item: item[1], default=("", 0.0))
+        return Trial(now, busiest=busiest)
+
+
+def as_table(trials: dict[str, Trial]) -> pd.DataFrame:
+    rows = [
+        (name, trial.seconds if math.isfinite(trial.seconds) else math.nan, trial.note)
+        for name, trial in trials.items()
+    ]
+    return pd.DataFrame(rows, columns=["choice", "time_s", "note"])

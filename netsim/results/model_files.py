@@ -1,0 +1,69 @@
+"""A run's final model as two files: its tensors, and beside them in JSON all else that predicting needs.
+
+A tensor is called `OWNER/NAME` if it belongs to one of several models, and `NAME` if they all share it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from netsim.data import Intake, Schema
+
+EXTRACTOR = "extractor"
+Tensors = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    own: bool
+    """Whether it is a user's module. Its name is then only for messages."""
+    hidden: int | None
+    precision: str
+    input_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    schema: Schema
+    intakes: dict[str, Intake]
+    """By the owner of the model, or under the empty name for all."""
+    architectures: list[Architecture]
+    """The extractor's, if there is one, and then the model's."""
+    ensemble: bool
+    seed: int
+
+
+def description_file(model_file: str) -> str:
+    return str(PurePosixPath(model_file).with_suffix(".json"))
+
+
+def by_owner(content: bytes) -> dict[str, Tensors]:
+    """Each whole model in a file. One that is for all has the empty name."""
+    from safetensors.numpy import load
+
+    parts: dict[str, Tensors] = {}
+    for key, array in load(content).items():
+        owner, _, name = key.rpartition("/")
+        parts.setdefault(owner, {})[name] = array
+    if parts.keys() <= {"", EXTRACTOR}:
+        return parts
+    shared = parts.pop("", {})
+    return {owner: own if owner == EXTRACTOR else shared | own for owner, own in parts.items()}
+
+
+def shared_once(owners: list[str], models: Iterable[Tensors]) -> Tensors:
+    first, *others = models
+    if not others:
+        return first
+    shared = {name: array for name, array in first.items() if np.may_share_memory(array, others[0][name])}
+    tensors = dict(shared)
+    for owner, model in zip(owners, (first, *others), strict=True):
+        tensors |= owned(owner, {name: array for name, array in model.items() if name not in shared})
+    return tensors
+
+
+def owned(owner: str, tensors: Tensors) -> Tensors:
+    return {f"{owner}/{name}": array for name, array in tensors.items()}

@@ -1,0 +1,216 @@
+"""From a validated scenario to the `Setup` of its run, with the checks that span several tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from netsim import data, learning, network
+from netsim.errors import InputError, some, suggest
+from netsim.federation import Setup, Stage, Workload, refuse_endless, seconds_per_sample
+from netsim.protocols import Consensus
+from netsim.scenario.schema import Scenario, Traffic
+from netsim.seeds import stream
+from netsim.settings import spread
+from netsim.units import Speed
+
+
+def prepare(scenario: Scenario) -> Setup:
+    _require_tables(scenario)
+    dataset = data.load(scenario.data, scenario.seed) if scenario.data else None
+    layout = network.layout(
+        scenario.network,
+        agencies=_agency_names(scenario, dataset),
+        coordinator=scenario.coordinator.node,
+        sites=scenario.agencies.site,
+        outages=scenario.outage,
+        seed=scenario.seed,
+    )
+    layout = _with_processing(layout, scenario)
+    layout.require_routes((transfer.src, transfer.dst) for transfer in scenario.traffic)
+    stages = list(_stages(scenario, dataset))
+    if any(stage.protocol.coordinated for stage in stages):
+        if layout.coordinator is None:
+            raise InputError(
+                f"this protocol needs a coordinator; set coordinator.node to one of {some(layout.nodes)}"
+            )
+        layout.require_routes((layout.coordinator, agency) for agency in layout.agencies)
+    if dataset is None or not stages:
+        return Setup(scenario.seed, layout, stages, scenario.evaluation, speeds={})
+    sites, common = scenario.agencies.site, scenario.agencies.release
+    policies = dict.fromkeys(layout.agencies, common) if common else {}
+    policies |= {name: site.release for name, site in sites.items() if site.release}
+    speeds = _speeds(scenario, layout, stages)
+    shards = _shards(scenario, dataset, layout.agencies)
+    return Setup(
+        scenario.seed,
+        layout,
+        stages,
+        scenario.evaluation,
+        speeds,
+        dataset,
+        shards,
+        policies,
+        scenario.coordinator.curation,
+    )
+
+
+def lacks_values(scenario: Scenario) -> bool:
+    """Whether the scenario declares sizes in place of real things, so that it can only be timed."""
+    if scenario.protocol is None:
+        return True
+    if scenario.data is None:
+        return not scenario.protocol.needs_values
+    models = [scenario.model, *(stage.model for stage in scenario.stage)]
+    return scenario.data.declared or any(model and model.declared for model in models)
+
+
+def check(setup: Setup, timing_only: bool, traffic: Sequence[Traffic] = ()) -> None:
+    """Refuse now what would otherwise fail, or mislead, once the run is under way."""
+    for stage in setup.stages:
+        stage.protocol.check(setup, stage, timing_only)
+    last_start = max((flow.start for flow in traffic), default=0)
+    refuse_endless(
+        setup, timing_only, Workload(len(traffic), sum(flow.size for flow in traffic), idle_s=last_start)
+    )
+    target = setup.evaluation.target
+    if timing_only and setup.evaluation.stop:
+        raise InputError(
+            "evaluation.stop = true ends a run by its accuracy, which a timing-only run lacks; "
+            "set it to false to time every round"
+        )
+    if target and target > 1 and setup.dataset and not setup.dataset.declared and setup.metric == "accuracy":
+        raise InputError(
+            f"evaluation.target = {target:g}: an accuracy is from 0 to 1; write {target / 100:g}"
+        )
+    for name, policy in setup.policies.items():
+        data.release(setup.shards[name], policy, setup.seed)
+    if setup.curation:
+        data.curate(next(iter(setup.shards.values())), setup.curation)
+
+
+def _require_tables(scenario: Scenario) -> None:
+    if scenario.protocol is None:
+        if scenario.stage or scenario.data or scenario.model or not scenario.traffic:
+            raise InputError(
+                'the [protocol] table is missing; add one, such as name = "synchronized". '
+                "A plain network run has only [network] and [[traffic]]"
+            )
+        return
+    if scenario.model is None:
+        raise InputError(
+            'the [model] table is missing; give a name, such as "cnn", or a size, such as "1 MB"'
+        )
+    if scenario.data is None and (scenario.stage or not isinstance(scenario.protocol, Consensus)):
+        raise InputError(
+            'the [data] table is missing; give a name, such as "mnist-5k", or samples and sample_size'
+        )
+
+
+def _with_processing(layout: network.Layout, scenario: Scenario) -> network.Layout:
+    agencies, hub = scenario.agencies, layout.coordinator
+    rates = dict.fromkeys(layout.agencies, agencies.processing) if agencies.processing else {}
+    rates |= {name: site.processing for name, site in agencies.site.items() if site.processing}
+    if hub and scenario.coordinator.processing:
+        rates[hub] = scenario.coordinator.processing
+    elif hub and rates and hub not in rates and hub not in layout.agencies:
+        rates[hub] = max(rates.get(name, math.inf) for name in layout.agencies)
+    limited = {name: rate for name, rate in rates.items() if rate < math.inf}
+    return replace(layout, hosts=layout.hosts._replace(processing=limited)) if limited else layout
+
+
+def _agency_names(scenario: Scenario, dataset: data.Dataset | None) -> list[str] | None:
+    agencies, own = scenario.agencies, dataset.sites if dataset else None
+    if own and agencies.names is None:
+        if agencies.count not in (None, len(own)):
+            raise InputError(
+                f"agencies.count = {agencies.count}, but the data has {len(own)} sites: {some(own)}"
+            )
+        return list(own)
+    return agencies.listed()
+
+
+def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]:
+    if scenario.protocol is None or scenario.model is None:
+        return
+    stage = Stage(
+        scenario.protocol,
+        scenario.model,
+        learning.blueprint(scenario.model, dataset, batch_size=scenario.training.batch_size),
+        scenario.training,
+        "scratch",
+    )
+    yield stage
+    for number, later in enumerate(scenario.stage, start=1):
+        model, start = later.model or stage.model, later.start or ("features" if later.model else "weights")
+        shape: dict[str, Any] = {}
+        if start != "scratch" and not stage.protocol.leaves_one_model:
+            raise InputError(
+                f"stage[{number}] needs one model to start from, and `{stage.protocol.name}` leaves several"
+            )
+        if start != "scratch" and stage.start == "features":
+            raise InputError(f"stage[{number}] cannot build on a stage that is itself on frozen features")
+        if (
+            start == "weights"
+            and later.protocol.downloads
+            and getattr(later.protocol, "encryption", "none") != "none"
+        ):
+            raise InputError(
+                f"stage[{number}] is encrypted, but its coordinator would have to hand out the earlier weights in "
+                'the clear; start it from "features", or add its rounds to the stage before'
+            )
+        if start == "weights" and model != stage.model:
+            raise InputError(
+                f'stage[{number}]: start = "weights" goes on with the same model; drop its `model`'
+            )
+        if start == "features" and not stage.model.declared:
+            if not stage.blueprint.feature_size:
+                raise InputError(
+                    f"stage[{number}]: `{stage.blueprint.name}` has no hidden layer to take features from"
+                )
+            shape = {"input_shape": (stage.blueprint.feature_size,)}
+        training = later.training or stage.training
+        blueprint = learning.blueprint(model, dataset, batch_size=training.batch_size, **shape)
+        stage = Stage(later.protocol, model, blueprint, training, start)
+        yield stage
+
+
+def _shards(scenario: Scenario, dataset: data.Dataset, names: list[str]) -> dict[str, data.Shard]:
+    assert scenario.data is not None
+    sites = scenario.agencies.site
+    for name, site in sites.items():
+        if name not in names and (site.samples is not None or site.compute or site.release or site.quality):
+            raise InputError(f"agencies.site.{name} is not an agency; {suggest(name, names)}")
+    samples = {name: site.samples for name, site in sites.items() if site.samples is not None}
+    shards = dict(
+        zip(names, data.partition(dataset, scenario.data, names, samples, scenario.seed), strict=True)
+    )
+    for name, site in sites.items():
+        if site.quality:
+            shards[name] = data.degrade(shards[name], site.quality, scenario.seed)
+    return shards
+
+
+def _speeds(scenario: Scenario, layout: network.Layout, stages: list[Stage]) -> dict[str, Speed]:
+    names, agencies = layout.agencies, scenario.agencies
+    speeds: dict[str, Speed] = {}
+    if agencies.compute is not None:
+        drawn = spread(
+            agencies.compute, len(names), stream(scenario.seed, "compute"), "agencies.compute", "agencies"
+        )
+        speeds = dict(zip(names, drawn, strict=True))
+    speeds |= {name: site.compute for name, site in agencies.site.items() if site.compute}
+    if layout.coordinator and scenario.coordinator.compute:
+        speeds[layout.coordinator] = scenario.coordinator.compute
+    if missing := [name for name in names if name not in speeds]:
+        raise InputError(
+            f'agencies.compute is missing for {some(missing, 3)}; give a rate such as "2000 samples/s"'
+        )
+    if any(speed.unit == "FLOP/s" for speed in speeds.values()):
+        for stage in stages:
+            stage.blueprint.require_flops()
+    if layout.coordinator and layout.coordinator not in speeds:
+        speeds[layout.coordinator] = min(
+            speeds.values(), key=lambda s: seconds_per_sample(s, stages[0].blueprint)
+        )
+    return speeds

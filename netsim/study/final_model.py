@@ -1,0 +1,67 @@
+"""Saving the model that a run ended with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from netsim.checksums import digest
+from netsim.data import Intake
+from netsim.federation import Cache, Record, Value
+from netsim.federation.models import Models
+from netsim.results.model_files import (
+    EXTRACTOR,
+    Architecture,
+    Description,
+    description_file,
+    owned,
+    shared_once,
+)
+
+
+def save_final_model(journal: Record, cache: Cache, files: dict[str, bytes]) -> str:
+    """The name of the model's file. It is added to `files`, unless an earlier run has saved it."""
+    assert journal.latest is not None
+    _, models, held = journal.latest
+    members = [model for own in held.values() for model in own]
+    ensemble = len(members) > len(held)
+    owners = _authors(members) if ensemble else list(held) if len(held) > 1 else [""]
+    preparations = {holder: models.preparations.at(holder) for holder in held}
+    if len(distinct := set(preparations.values())) == 1:
+        preparations = {"": distinct.pop()}
+    extractors = [models.extractor] if models.extractor else []
+    handles = [*members, *(model for _, model in extractors)]
+    name = digest(cache.name_of(handles), owners, ensemble, [each.key for each in preparations.values()])
+    file = f"models/{name[:32]}.safetensors"
+
+    def save(*vectors: Any) -> str:
+        from safetensors.numpy import save
+
+        tensors = shared_once(owners, map(models.learner.tensors, vectors[: len(owners)]))
+        for earlier, _ in extractors:
+            tensors |= owned(EXTRACTOR, earlier.learner.tensors(vectors[-1]))
+        files[file] = save({key: np.require(array, requirements="C") for key, array in tensors.items()})
+        description = Description(
+            next(iter(preparations.values())).dataset.schema,
+            {owner: Intake.of(preparation) for owner, preparation in preparations.items()},
+            [*(_architecture(earlier) for earlier, _ in extractors), _architecture(models)],
+            ensemble,
+            models.setup.seed,
+        )
+        files[description_file(file)] = TypeAdapter(Description).dump_json(description)
+        return file
+
+    return cache.read(("saved", file), handles, save)
+
+
+def _authors(members: Sequence[Value]) -> list[str]:
+    """An ensemble's members go by who trained them or, where that does not tell them apart, by number."""
+    authors = [member.author for member in members if member.author]
+    return authors if len(set(authors)) == len(members) else [str(n + 1) for n in range(len(members))]
+
+
+def _architecture(models: Models) -> Architecture:
+    model, plan = models.stage.model, models.blueprint
+    own = not isinstance(model.name, str | None)
+    return Architecture(plan.name, own, model.hidden, models.stage.training.precision, plan.input_shape)

@@ -1,0 +1,231 @@
+"""A study: every point of a scenario's sweep, validated before any of them runs."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from netsim import __version__
+from netsim.checksums import file_checksum
+from netsim.errors import InputError
+from netsim.federation import Row, Setup
+from netsim.protocols import Centralized
+from netsim.scenario.reading import Document, ScenarioLike, Table, read_source
+from netsim.scenario.resolving import check, lacks_values, prepare
+from netsim.scenario.schema import Scenario
+from netsim.scenario.sweep import Choice, Key, expand, magnitude
+from netsim.scenario.validation import as_typed, validate
+from netsim.usercode import UserFunction, imported_beside
+
+TIMING_MODEL = 2
+"""Raised whenever a release changes simulated times, so that stored points are not resumed across it."""
+
+# Tables that seldom change what is learned. This only sorts points into groups; handles decide what is shared.
+_TIMING_TABLES = ("network", "traffic", "outage", "costs", "output", "plan")
+_MOST_SITES_NOTED = 20
+_RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter", "processing")
+
+
+@dataclass
+class Point:
+    run: int
+    scenario: Scenario
+    timing_only: bool
+    columns: Row
+    """What the summary says of it before it has run."""
+    group: str
+    """Equal for points that are likely to share a training."""
+    setting: str
+    """Equal for points that differ only in how they learn, such as a run and its centralized twin."""
+    audited: bool = False
+    setup: Setup | None = None
+    """Kept from validation where the study has one point, so that it is not made twice."""
+
+    def prepared(self) -> Setup:
+        return self.setup or prepare(self.scenario)
+
+
+@dataclass
+class Study:
+    source: Document
+    overrides: dict[str, Any]
+    timing_only: bool
+    points: list[Point] = field(default_factory=list)
+    axes: list[dict[str, str | None]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)
+    datasets: set[str] = field(default_factory=set)
+
+    def identity(self) -> str:
+        """Changes with anything that could change a result."""
+        inputs = [
+            self.checksums,
+            sorted(self.datasets),
+            self.tables,
+            [point.columns for point in self.points],
+        ]
+        return _fingerprint([__version__, TIMING_MODEL, self.timing_only, *inputs])
+
+
+def read_study(
+    scenario: ScenarioLike, overrides: Mapping[str, Any] | None = None, timing_only: bool = False
+) -> Study:
+    source = read_source(scenario)
+    study = Study(source, dict(overrides or {}), timing_only)
+    try:
+        choices = expand(source.table, study.overrides)
+        _add_points(study, choices)
+    except InputError as error:
+        raise InputError(f"{source.label}: {error}") from error.__cause__
+    return study
+
+
+def _add_points(study: Study, choices: list[Choice]) -> None:
+    files = study.files
+    notes: dict[str, None] = {}
+    choice = choices[0]
+    try:
+        for run, choice in enumerate(choices):
+            study.points.append(
+                _point(run, choice, validate(choice.table, study.source.folder, files), study.timing_only)
+            )
+        # In order of seed, so that each data set is split once.
+        for point in sorted(study.points, key=lambda point: (point.scenario.seed, point.group)):
+            choice = choices[point.run]
+            setup = prepare(point.scenario)
+            check(setup, point.timing_only, point.scenario.traffic)
+            if point.scenario.seed == study.points[0].scenario.seed:
+                notes |= dict.fromkeys(_notes(setup))
+            if setup.dataset:
+                study.checksums |= setup.dataset.checksums
+                study.datasets.add(setup.dataset.key)
+    except InputError as error:
+        raise InputError(f"at {choice}: {error}" if str(choice) else str(error)) from error.__cause__
+    if len(choices) == 1:
+        study.points[0].setup = setup
+    study.notes, study.tables = list(notes), [choice.table for choice in choices]
+    study.checksums |= _checksums(files, study.source.folder)
+    study.axes = _axes(choices)
+    sides: dict[str, set[bool]] = {}
+    for point in study.points:
+        sides.setdefault(point.setting, set()).add(isinstance(point.scenario.protocol, Centralized))
+    for point in study.points:
+        point.audited = len(sides[point.setting]) == 2 and not point.scenario.stage
+
+
+def classes_held(setup: Setup, site: str) -> str:
+    """A site's classes with their counts, or only how many there are."""
+    shard = setup.shards.get(site)
+    counts = shard.class_counts() if shard and setup.dataset and setup.dataset.classes else {}
+    present = [f"{label} ({count:,})" for label, count in counts.items() if count]
+    return ", ".join(present) if len(present) <= 6 else f"{len(present)} classes"
+
+
+def _notes(setup: Setup) -> Iterator[str]:
+    yield from setup.dataset.describe() if setup.dataset else ()
+    if setup.dataset and setup.dataset.sites:
+        for name, shard in list(setup.shards.items())[:_MOST_SITES_NOTED]:
+            yield ": ".join(
+                filter(None, [f"{name} has {shard.count:,} training samples", classes_held(setup, name)])
+            )
+    yield from setup.layout.notes
+    for stage in setup.stages:
+        if unused := stage.training.unused_by(stage.model):
+            yield f"{stage.blueprint.name} is solved in closed form, so it has no use for training.{', '.join(unused)}"
+
+
+def _point(run: int, choice: Choice, scenario: Scenario, timing_only: bool) -> Point:
+    columns: Row = {"run": run}
+    for key, value in (choice.axes | choice.case).items():
+        columns |= _cells(key, value, scenario)
+    labels = [choice.label, _label(choice.axes.get(("protocol",), {}))]
+    columns["case"] = ", ".join(filter(None, labels)) or None
+    protocols = filter(None, [scenario.protocol, *(stage.protocol for stage in scenario.stage)])
+    columns |= {"protocol": " then ".join(str(p.name) for p in protocols) or None, "seed": scenario.seed}
+    timing_only = timing_only or lacks_values(scenario)
+    learning = {
+        key: _without(value, _RATES) for key, value in choice.table.items() if key not in _TIMING_TABLES
+    }
+    setting = _without(choice.table, ("protocol", "training", "evaluation", "output", "curation"))
+    setting["coordinator"] = scenario.coordinator.node
+    return Point(
+        run,
+        scenario,
+        timing_only,
+        columns,
+        "" if timing_only else _fingerprint(learning),
+        _fingerprint(setting),
+    )
+
+
+def _without(table: Any, keys: tuple[str, ...]) -> Any:
+    if not isinstance(table, dict):
+        return table
+    return {key: _without(value, keys) for key, value in table.items() if key not in keys}
+
+
+def _cells(key: Key, raw: Any, scenario: Scenario) -> Row:
+    """The summary's columns for one swept key: quantities as numbers, and tables flattened."""
+    if isinstance(raw, dict):
+        cells: Row = {".".join(key): _label(raw)}
+        for name, item in raw.items():
+            cells |= _cells((*key, name), item, scenario)
+        return cells
+    value = _validated(scenario, key)
+    if isinstance(raw, list | tuple):
+        value = as_typed(raw, limit=200)
+    elif isinstance(value, UserFunction):
+        value = str(value)
+    elif not isinstance(value, bool | int | float | str):
+        number, _ = magnitude(raw)
+        value = raw if isinstance(raw, bool) else str(raw) if number is None else number
+    return {".".join(key): value}
+
+
+def _validated(value: Any, key: Key) -> Any:
+    for part in key:
+        if isinstance(value, list):
+            value = value[int(part) - 1]
+        else:
+            value = value.get(part) if isinstance(value, dict) else getattr(value, part, None)
+    return value
+
+
+def _label(table: Table) -> str:
+    name = table.get("name")
+    named = [str(getattr(name, "__name__", name))] if name else []
+    return ", ".join([*named, *(f"{key} = {value}" for key, value in table.items() if key != "name")])
+
+
+def _axes(choices: list[Choice]) -> list[dict[str, str | None]]:
+    axes: dict[str, str | None] = {"case": None} if choices[0].label else {}
+    for key in choices[0].axes:
+        column = {("protocol",): "case", ("protocol", "name"): "protocol"}.get(key, ".".join(key))
+        texts = {choice.axes[key] for choice in choices if isinstance(choice.axes[key], str)}
+        units = {magnitude(text)[1] for text in texts} - {None}
+        if len(units) > 1:
+            raise InputError(
+                f'sweep."{column}" mixes {" and ".join(sorted(map(str, units)))}; use one unit, or labelled cases'
+            )
+        axes[column] = next(iter(units), None)
+    return [{"column": column, "unit": unit} for column, unit in axes.items()]
+
+
+def _checksums(files: set[Path], folder: Path) -> dict[str, str]:
+    checksums = {}
+    for file in sorted({*files, *imported_beside(file for file in files if file.suffix == ".py")}):
+        if file.is_file():
+            name = file.relative_to(folder) if file.is_relative_to(folder) else file
+            checksums[name.as_posix()] = file_checksum(file)
+    return checksums
+
+
+def _fingerprint(facts: Any) -> str:
+    def plain(value: Any) -> str:
+        return UserFunction("", given=value).checksum() if callable(value) else str(value)
+
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=plain).encode()).hexdigest()

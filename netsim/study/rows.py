@@ -1,0 +1,170 @@
+"""One point run and turned into rows: its part of each results table."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import groupby
+from statistics import fmean
+from typing import Any
+
+from netsim.collector import rare_collections
+from netsim.errors import Diverged, InputError, RunError, some
+from netsim.federation import Answers, Setup, seconds_per_sample
+from netsim.learning import devices_used
+from netsim.results.outcome import Columns, Outcome, Row, columns
+from netsim.scenario.schema import Costs
+from netsim.study import audit
+from netsim.study.points import Point
+from netsim.study.simulate import Run, simulate
+from netsim.usercode import explain
+
+
+def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
+    """Never raises for a point's own failure: that becomes its row, and the others go on."""
+    with devices_used() as devices:
+        return replace(_outcome(point, answers, watch), devices=sorted(devices))
+
+
+def _outcome(point: Point, answers: Answers, watch: Callable[[Row], None] | None) -> Outcome:
+    scenario = point.scenario
+    try:
+        with rare_collections():
+            setup = point.prepared()
+            run = simulate(
+                setup,
+                scenario.traffic,
+                answers,
+                timing_only=point.timing_only,
+                watch=watch,
+                trace=scenario.output.trace,
+                keep_model=scenario.output.model,
+            )
+            if run.error:
+                tables = {"metrics": columns(run.journal.metrics)}
+                return replace(failure(point, run.error), tables=tables)
+            tables = _tables(run)
+            facts = audit.measure(run, scenario.traffic) if point.audited else {}
+            facts |= {"setting": point.setting} if facts else {}
+            summary = point.columns | _summary(run, tables, scenario.costs)
+            return Outcome(point.run, summary, tables, facts, run.models, messages=run.simulation.messages)
+    except Exception as error:
+        return failure(point, error)
+
+
+def failure(point: Point, error: BaseException) -> Outcome:
+    status = "diverged" if isinstance(error, Diverged) else "failed"
+    reason = str(error) if isinstance(error, RunError | InputError) else explain(error)
+    if "Invalid yield value" in reason:
+        reason += "; yield one event, or `fed.all(...)` of several events or generators"
+    return Outcome(point.run, point.columns | {"status": status, "reason": reason})
+
+
+def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
+    setup, journal, simulation = run.setup, run.journal, run.simulation
+    row: Row = {"status": "done", "agencies": len(setup.layout.agencies)}
+    row |= {"time_s": simulation.env.now, "bytes_sent": simulation.bytes_sent}
+    if journal.metrics:
+        last = journal.metrics[-1]
+        row |= {
+            key: last[key]
+            for key in (setup.metric, f"worst_{setup.metric}", "passes", "lag_s")
+            if key in last
+        }
+        row |= {"model_bytes": setup.stages[last["stage"] - 1].blueprint.size, "model_file": run.model_file}
+        if journal.skipped_rounds:
+            row["skipped_rounds"] = journal.skipped_rounds
+        if journal.iterations:
+            row["iterations"] = fmean(journal.iterations)
+        if setup.evaluation.target is not None and setup.metric in last:
+            row |= {
+                "status": "reached" if journal.reached else "not-reached",
+                "target": setup.evaluation.target,
+            }
+    if journal.reached:
+        row |= {
+            "time_to_target_s": journal.reached["time_s"],
+            "bytes_to_target": journal.reached["bytes_sent"],
+        }
+    if setup.dataset:
+        contributed = set(tables["contributions"].get("agency", ()))
+        row["absent"] = some([name for name in setup.layout.agencies if name not in contributed], 20) or None
+    if costs.energy_per_byte is not None or costs.compute_power is not None:
+        computing = sum(simulation.compute_seconds().values())
+        row["energy_j"] = simulation.bytes_sent * (costs.energy_per_byte or 0) + computing * (
+            costs.compute_power or 0
+        )
+    if costs.price_per_gb is not None:
+        row["cost"] = simulation.bytes_sent / 1e9 * costs.price_per_gb
+    return row
+
+
+def _tables(run: Run) -> dict[str, Columns]:
+    journal, simulation, dataset = run.journal, run.simulation, run.setup.dataset
+    stages = [stage | {"end_s": stage["end_s"] or simulation.env.now} for stage in journal.stages]
+    per_class, rank = journal.per_class, {name: rank for rank, name in enumerate(run.setup.layout.agencies)}
+    return {
+        "metrics": columns(journal.metrics),
+        "transfers": simulation.transfers(),
+        "compute": simulation.jobs(),
+        "links": simulation.link_usage(),
+        "sites": _sites(run.setup, simulation.compute_seconds()),
+        "classes": {"label": list(dataset.classes), "accuracy": per_class} if dataset and per_class else {},
+        "convergence": columns(journal.convergence),
+        "contributions": _contributions(run, rank),
+        "releases": columns(sorted(journal.releases, key=lambda row: (row["stage"], rank[row["origin"]]))),
+        "stages": columns(stages),
+    }
+
+
+def _sites(setup: Setup, computing: dict[str, float]) -> Columns:
+    layout, shards, speeds = setup.layout, setup.shards, setup.speeds
+    roles = dict.fromkeys(layout.nodes, "router") | dict.fromkeys(layout.agencies, "agency")
+    if layout.coordinator and (layout.star or any(stage.protocol.coordinated for stage in setup.stages)):
+        roles[layout.coordinator] = "both" if roles[layout.coordinator] == "agency" else "coordinator"
+    blueprint: Any = setup.stages[0].blueprint if setup.stages else None
+    table: Columns = {
+        "node": list(roles),
+        "role": list(roles.values()),
+        "samples": [shards[node].count if node in shards else 0 for node in roles],
+        "samples_per_s": [
+            1 / seconds_per_sample(speeds[node], blueprint) if node in speeds else None for node in roles
+        ],
+        "compute_s": [computing.get(node, 0.0) for node in roles],
+    }
+    if layout.positions:
+        for axis, name in enumerate(("longitude", "latitude")):
+            table[name] = [layout.positions.get(node, (None, None))[axis] for node in roles]
+    return table
+
+
+def _contributions(run: Run, rank: dict[str, int]) -> Columns:
+    """Whose updates and whose samples the final model descends from."""
+    journal, policies = run.journal, run.setup.policies
+    turns: dict[tuple[int, str], list[int]] = {}
+    shards = {}
+    for (_, stage, site, shard), turn in journal.counted():
+        turns.setdefault((stage, site), []).append(turn)
+        shards[stage, site] = shard
+    samples = {key: 0 if journal.releases else shard.count for key, shard in shards.items()}
+    # Where raw samples moved, they count for the agency that they came from, whoever trained on them.
+    for (stage, _), shard in shards.items() if journal.releases else ():
+        for origin, count in shard.origins().items():
+            if count:
+                samples[stage, origin] = max(count, samples.get((stage, origin), 0))
+    keys = sorted(samples, key=lambda key: (key[0], rank.get(key[1], -1)))
+    return {
+        "stage": [stage for stage, _ in keys],
+        "agency": [name for _, name in keys],
+        "rounds": [_ranges(turns.get(key, ())) for key in keys],
+        "updates": [len(turns.get(key, ())) for key in keys],
+        "samples": [samples[key] for key in keys],
+        "policy": [policies[name].describe() if name in policies else None for _, name in keys],
+    }
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    """1, 2, 3 and 5 as `1-3,5`."""
+    ordered = sorted(set(numbers))
+    if len(ordered) == 1:
+        return str(ordered[0])
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -8,15 +8,17 @@ from netsim.errors import InputError
 if TYPE_CHECKING:
     from netsim import consensus, formula, report
     from netsim.api import load, run
+    from netsim.codecs import Codec
     from netsim.federation import Work
     from netsim.planning import plan
     from netsim.results.results import Results
 
-__all__ = ["InputError", "Results", "Work", "consensus", "formula", "load", "plan", "report", "run"]
+__all__ = ["Codec", "InputError", "Results", "Work", "consensus", "formula", "load", "plan", "report", "run"]
 __version__ = "0.2.0"
 
 # Imported on first use, so that `netsim --help` does not wait for NumPy and pandas.
 _HOMES = {
+    "Codec": "codecs",
     "Results": "results.results",
     "Work": "federation",
     "load": "api",

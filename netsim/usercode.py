@@ -1,88 +1,152 @@
 """Functions that a scenario names as `file.py:function`, or passes from Python."""
 
-import hashlib
-import importlib.util
 import os
 import sys
-import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from pydantic import ValidationInfo
 
-from netsim.checksums import file_checksum
+from netsim.checksums import digest, file_checksum
 from netsim.errors import InputError, suggest
+from netsim.fingerprints import Unhashable, Walk
+from netsim.modules import import_file, imported_beside, is_library_file
 from netsim.settings import locate
 
-_LIBRARIES = (
-    Path(__file__).parent,
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-)
-_PREFIX = "netsim_user_"
-_as_imported: dict[Path, str] = {}
+_SYSTEM = tuple(f"{os.sep}{name}{os.sep}" for name in ("dev", "etc", "proc", "sys", "usr"))
+_listeners: list[set[str]] = []
 
 
 @dataclass(frozen=True)
 class UserFunction:
-    """A user's function. One from a file is loaded on first use, so it travels to workers as a path."""
+    """A user's function. One from a file travels to workers as a path."""
 
-    name: str
-    file: Path | None = None
-    given: Callable[..., Any] | None = None
+    label: str = field(repr=False)
+    reading: str = field(repr=False)
+    """New each time that a scenario is read, so that what the function built or read before is not reused."""
+    fingerprint: str = ""
+    name: str = field(default="", repr=False)
+    file: Path | None = field(default=None, repr=False)
+    given: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+    mentions: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The attributes and the texts in its code, and in all the user's code that it can reach."""
 
     def __str__(self) -> str:
-        return f"{self.file.name}:{self.name}" if self.file else self.name
+        return self.label
+
+    def __fingerprint__(self) -> str:
+        return self.fingerprint
+
+    def written(self) -> str:
+        return f"{self.file}:{self.name}" if self.file else self.label
 
     def load(self) -> Callable[..., Any]:
         if self.file is None:
             assert self.given is not None
             return self.given
-        module = _import(self.file, self.checksum())
+        try:
+            module = import_file(self.file, self.reading)
+        except Exception as error:
+            raise InputError(f"{self.file} could not be loaded: {explain(error)}") from error
         if not callable(getattr(module, self.name, None)):
             names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
             raise InputError(f"{self.file} has no function `{self.name}`; {suggest(self.name, names)}")
         return getattr(module, self.name)
 
-    def checksum(self) -> str:
-        """Changes when the code does, so that stored points are never taken for its results."""
-        if self.file is not None:
-            return file_checksum(self.file)
-        return _checksum_of_callable(self.given)
+
+class UserFunctions:
+    """Those of one reading of a scenario, each hashed once and given a label of its own."""
+
+    def __init__(self) -> None:
+        self.reading = uuid.uuid4().hex[:12]
+        self.found: dict[object, UserFunction] = {}
+        self._labels: dict[str, list[str]] = {}
+
+    def add(self, key: object, function: UserFunction) -> UserFunction:
+        if key not in self.found:
+            walk, loaded = Walk(), function.load()
+            try:
+                content = walk.of(loaded)
+            except Unhashable:
+                # Then it is taken for no other, and its stored results are never reused.
+                content, walk.names = uuid.uuid4().hex, {"getattr"}
+            label = distinct(self._labels, function.label, digest(content, function.file))
+            self.found[key] = replace(
+                function, label=label, fingerprint=content, mentions=frozenset(walk.names)
+            )
+        return self.found[key]
+
+    def files(self) -> set[Path]:
+        """Their files, and the modules that those import from their own folders."""
+        files = filter(None, (function.file for function in self.found.values()))
+        return {module for file in files for module in imported_beside(file, self.reading)}
+
+
+def distinct(labels: dict[str, list[str]], label: str, content: str) -> str:
+    """The label, numbered if `labels` has it for other content."""
+    contents = labels.setdefault(label, [])
+    if content not in contents:
+        contents.append(content)
+    return f"{label} #{contents.index(content) + 1}" if content != contents[0] else label
 
 
 def user_function(value: Any, info: ValidationInfo) -> UserFunction | None:
     """The function that a setting names, or None where it is a plain name such as `cnn`."""
+    context = info.context or {}
     if isinstance(value, UserFunction):
         return value
     if callable(value):
-        return UserFunction(getattr(value, "__name__", type(value).__name__), given=value)
+        functions, name = (
+            context.get("functions") or UserFunctions(),
+            getattr(value, "__name__", type(value).__name__),
+        )
+        return functions.add(id(value), UserFunction(name, functions.reading, given=value))
     if isinstance(value, str) and ".py:" in value:
-        file, _, name = value.strip().rpartition(":")
-        return UserFunction(name, locate(Path(file), info))
+        typed, _, name = value.strip().rpartition(":")
+        file, folder = locate(Path(typed), info), Path(context.get("folder", ".")).resolve()
+        short = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
+        functions = context.get("functions") or UserFunctions()
+        return functions.add(
+            (file, name), UserFunction(f"{short}:{name}", functions.reading, name=name, file=file)
+        )
     return None
 
 
-def imported_beside(files: Iterable[Path]) -> list[Path]:
-    """The modules that have been imported from these files' folders, since results depend on them too."""
-    folders = tuple({f"{file.parent}{os.sep}" for file in files})
-    names = [
-        vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if folders and not name.startswith(("__m", _PREFIX)) and isinstance(module, ModuleType)
-    ]
-    paths = [Path(name) for name in names if isinstance(name, str) and name.startswith(folders)]
-    modules = [path for path in paths if path.is_file() and not any(map(path.is_relative_to, _LIBRARIES))]
-    for path in modules:
-        if _as_imported.setdefault(path, checksum := file_checksum(path)) != checksum:
-            raise InputError(
-                f"{path} has changed since Python imported it; restart Python to run the new code"
-            )
-    return modules
+@contextmanager
+def files_read(checksums: dict[str, str]) -> Iterator[None]:
+    """Adds the files that Python opens to read meanwhile, other than those of libraries and the system."""
+    _listen()
+    _listeners.append(opened := set[str]())
+    try:
+        yield
+    finally:
+        _listeners[:] = [other for other in _listeners if other is not opened]
+    for path in map(Path, sorted(opened)):
+        if not (is_library_file(str(path)) or str(path).startswith(_SYSTEM)) and path.is_file():
+            checksums[str(path)] = file_checksum(path)
+
+
+@cache
+def _listen() -> None:
+    def hear(event: str, arguments: tuple) -> None:
+        if (
+            event == "open"
+            and not isinstance(arguments[0], int)
+            and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        ):
+            for opened in _listeners:
+                path = Path(os.fsdecode(arguments[0])).absolute()
+                # Bytecode stands for its source, which is what a user edits.
+                cached = path.parent.name == "__pycache__" and path.suffix == ".pyc"
+                opened.add(str(path.parents[1] / f"{path.name.partition('.')[0]}.py" if cached else path))
+
+    sys.addaudithook(hear)
 
 
 def explain(error: BaseException) -> str:
@@ -91,30 +155,7 @@ def explain(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
         for frame in reversed(traceback.extract_tb(cause.__traceback__)):
-            file = Path(frame.filename)
-            if frame.line and not any(map(file.is_relative_to, _LIBRARIES)):
-                return f"{file}, line {frame.lineno}: `{frame.line}`: {message}"
+            if frame.line and not is_library_file(frame.filename):
+                return f"{frame.filename}, line {frame.lineno}: `{frame.line}`: {message}"
         cause = cause.__cause__
     return message
-
-
-def _checksum_of_callable(function: Any) -> str:
-    import cloudpickle
-
-    return hashlib.sha256(cloudpickle.dumps(function)).hexdigest()
-
-
-@cache
-def _import(file: Path, checksum: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"{_PREFIX}{checksum[:12]}", file)
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # As for a script, the file may import its neighbours.
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    try:
-        # Cached bytecode is dated to the second, and would hide a quick edit.
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"{file} could not be loaded: {explain(error)}") from error
-    return module

@@ -4,7 +4,8 @@ import sys
 import time
 from typing import Any, Self
 
-from netsim.federation import Row
+from netsim.metrics import METRICS
+from netsim.results.outcome import Row
 from netsim.study.points import Point
 from netsim.study.run import Watcher
 from netsim.units import show
@@ -35,8 +36,6 @@ class Progress(Watcher):
                 disable=not (console.is_terminal or console.is_jupyter),
             )
             self._task = self._bar.add_task(self._status(), total=self._total, completed=done)
-            if done:
-                console.print(f"Resuming: {done} of {self._total} runs are already saved.")
 
     def __enter__(self) -> Self:
         if self._bar:
@@ -48,7 +47,7 @@ class Progress(Watcher):
             self._bar.stop()
 
     def say(self, sentence: str) -> None:
-        """Why the study takes longer than expected. It is said even where progress is not shown."""
+        """Why the study takes more or less time than expected. It is said even where progress is not shown."""
         if self._bar:
             self._bar.console.print(sentence, soft_wrap=True)
         else:
@@ -60,12 +59,8 @@ class Progress(Watcher):
 
     def watch(self, point: Point, row: Row) -> None:
         if self._bar and not point.timing_only:
-            score = (
-                f", accuracy {row['accuracy']:.1%}"
-                if "accuracy" in row
-                else f", RMSE {row['rmse']:.4g}"
-                if "rmse" in row
-                else ""
+            score = "".join(
+                f", {metric.show(row[name], 3)}" for name, metric in METRICS.items() if name in row
             )
             name = point.columns["case"] or point.columns["protocol"]
             self._show(f"; {name}, {row['step_unit']} {row['step']:.4g}{score}")

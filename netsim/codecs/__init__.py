@@ -1,23 +1,10 @@
 """What happens to a vector on its way over the network: compression and encryption. No simulated time."""
 
 from netsim.codecs.ckks import Ckks
-from netsim.codecs.compression import COMPRESSORS, Compressor, compressor
+from netsim.codecs.compression import COMPRESSORS, Chain, Codec, compressor
 from netsim.codecs.encryption import Ciphertext, PublicKey, Rates, Scheme, SecretKey
 from netsim.codecs.paillier import Paillier
 from netsim.errors import InputError, suggest
-
-__all__ = [
-    "COMPRESSORS",
-    "SCHEMES",
-    "Ciphertext",
-    "Compressor",
-    "PublicKey",
-    "Rates",
-    "Scheme",
-    "SecretKey",
-    "compressor",
-    "scheme",
-]
 
 SCHEMES: dict[str, Scheme] = {known.name: known for known in (Ckks(), Paillier())}
 

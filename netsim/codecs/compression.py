@@ -1,9 +1,10 @@
-"""Lossy compression of flat vectors: the bytes that a message weighs, and the numbers that arrive."""
+"""Codecs of flat vectors: the bytes that a message weighs, the time that it takes, and the numbers that arrive."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,34 +13,70 @@ from netsim.errors import Diverged, InputError, suggest
 COMPRESSORS = ("float16", "int8", "top-k")
 
 
-class Compressor(ABC):
-    @abstractmethod
-    def size(self, count: int) -> int:
-        """The bytes of a message of `count` values, with its scales or indices."""
+class Codec:
+    """This one changes nothing. A subclass states its difference, and keeps nothing between messages."""
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    feedback = False
+    """Whether what it drops from one upload is added to the next."""
+
+    def __call__(self) -> Self:
+        """So that a scenario takes an instance as it does a class."""
+        return self
+
+    def size(self, count: int) -> float | None:
+        """The bytes of a message of `count` values, with its scales or indices. None leaves them as they were."""
+        return None
+
+    def seconds(self, count: int) -> tuple[float, float]:
+        """To encode at the sender, and to decode at the receiver."""
+        return 0, 0
+
+    def encode(self, values: np.ndarray, random: Any) -> Any:
+        return values
+
+    def decode(self, message: Any, count: int) -> np.ndarray:
+        return message
+
+    def apply(self, values: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
         """What the receiver decodes, as a new array of the same shape and type."""
         if not np.isfinite(values).all():
             raise Diverged("the model holds numbers that are not finite; try a lower learning rate")
-        return self._round_trip(values.ravel()).astype(values.dtype, copy=False).reshape(values.shape)
+        decoded = np.array(self.decode(self.encode(values.flatten(), random), values.size), values.dtype)
+        if decoded.size != values.size:
+            raise ValueError(f"{type(self).__name__} decoded {decoded.size:,} values of {values.size:,}")
+        return decoded.reshape(values.shape)
 
-    @abstractmethod
-    def _round_trip(self, values: np.ndarray) -> np.ndarray: ...
+
+class Chain(Codec):
+    """Each codec works on what the one before would deliver. The last that states a size sets it."""
+
+    def __init__(self, codecs: Sequence[Codec]) -> None:
+        self._codecs, self.feedback = codecs, any(codec.feedback for codec in codecs)
+
+    def size(self, count: int) -> float | None:
+        return next((size for codec in self._codecs[::-1] if (size := codec.size(count)) is not None), None)
+
+    def seconds(self, count: int) -> tuple[float, float]:
+        encoding, decoding = zip(*(codec.seconds(count) for codec in self._codecs), strict=True)
+        return sum(encoding), sum(decoding)
+
+    def encode(self, values: np.ndarray, random: Any) -> np.ndarray:
+        for codec in self._codecs:
+            values = codec.apply(values, random)
+        return values
 
 
-@dataclass(frozen=True)
-class Float16(Compressor):
+class Float16(Codec):
     """Half precision. It holds values up to ±65,504."""
 
     def size(self, count: int) -> int:
         return 2 * count
 
-    def _round_trip(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, random: Any) -> np.ndarray:
         return _narrow(values, np.float16)
 
 
-@dataclass(frozen=True)
-class Int8(Compressor):
+class Int8(Codec):
     """A byte per value, with a float32 scale per block so that one large value blurs only its own block."""
 
     BLOCK = 256
@@ -48,21 +85,25 @@ class Int8(Compressor):
     def size(self, count: int) -> int:
         return count + 4 * math.ceil(count / self.BLOCK)
 
-    def _round_trip(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, random: Any) -> tuple[np.ndarray, np.ndarray]:
         blocks = np.pad(_narrow(values, np.float32), (0, -len(values) % self.BLOCK)).reshape(-1, self.BLOCK)
         scales = np.abs(blocks).max(axis=1, keepdims=True)
-        levels = np.rint(blocks / np.where(scales, scales, 1) * self.LEVELS)
-        return (levels / self.LEVELS * scales).ravel()[: len(values)]
+        return np.rint(blocks / np.where(scales, scales, 1) * self.LEVELS), scales
+
+    def decode(self, message: Any, count: int) -> np.ndarray:
+        levels, scales = message
+        return (levels / self.LEVELS * scales).ravel()[:count]
 
 
 @dataclass(frozen=True)
-class TopK(Compressor):
+class TopK(Codec):
     """The fraction `keep` of largest magnitude, rounded up, each as a float32 and a 4-byte index.
 
     Among equal magnitudes the earliest are kept.
     """
 
     keep: float
+    feedback = True
 
     def kept(self, count: int) -> int:
         # As a decimal, since 0.07 × 100 is above 7 in floating point.
@@ -71,9 +112,9 @@ class TopK(Compressor):
     def size(self, count: int) -> int:
         return 8 * self.kept(count)
 
-    def _round_trip(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, random: Any) -> np.ndarray:
         if not len(values):
-            return values.copy()
+            return values
         kept, magnitudes = self.kept(len(values)), np.abs(values)
         threshold = np.partition(magnitudes, -kept)[-kept]
         chosen = magnitudes > threshold
@@ -81,7 +122,7 @@ class TopK(Compressor):
         return np.where(chosen, _narrow(values, np.float32), 0)
 
 
-def compressor(name: str, keep: float | None = None) -> Compressor:
+def compressor(name: str, keep: float | None = None) -> Codec:
     if name not in COMPRESSORS:
         raise InputError(f"unknown compression `{name}`; {suggest(name, COMPRESSORS)}")
     if name == "top-k":

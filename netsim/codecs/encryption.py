@@ -110,7 +110,7 @@ class Scheme(ABC):
                     'in the netsim folder, run pip install ".[encryption]", or use --timing-only'
                 ) from error
 
-    def size(self, count: int, summed: bool = False) -> int:
+    def size(self, count: int) -> int:
         """The bytes of `count` encrypted values. In both schemes a sum weighs as much as one term."""
         return math.ceil(count / self.slots) * self.block_size
 

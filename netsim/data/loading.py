@@ -23,7 +23,8 @@ def load(settings: DataSettings, seed: int) -> Dataset:
         assert settings.samples and settings.sample_size
         return Dataset(settings.samples, settings.sample_size)
     checksums, read = readers.find(settings)
-    how = settings.model_dump_json(exclude=_NOT_FOR_READING)
+    # A function may read anything, so it is called again each time that the scenario is read.
+    how = settings.model_dump_json(exclude=_NOT_FOR_READING) + getattr(settings.name, "reading", "")
     source = _read(_Request(tuple(checksums.items()), how, settings, read))
     if source.is_test is not None:
         settings.refuse(("test_fraction",), "data with a test set of its own")

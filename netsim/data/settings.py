@@ -62,10 +62,6 @@ def _data_name(value: Any, info: ValidationInfo) -> str | UserFunction:
     return keyword(value)
 
 
-def _show_name(name: str | UserFunction) -> str:
-    return f"{name.file}:{name.name}" if isinstance(name, UserFunction) and name.file else str(name)
-
-
 def _form(value: Any) -> str:
     return "<table>" if isinstance(value, dict) else "<list>" if isinstance(value, list | tuple) else "<one>"
 
@@ -73,7 +69,7 @@ def _form(value: Any) -> str:
 _DataName = Annotated[
     str | UserFunction,
     PlainValidator(_data_name),
-    PlainSerializer(_show_name, when_used="json"),
+    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
     WithJsonSchema({"type": "string", "examples": [*NAMES, "my.py:make_data"]}),
 ]
 _Paths = Annotated[

@@ -1,6 +1,6 @@
 """The sites, values and transfers that a protocol is written with. These names are all that it may use."""
 
-from netsim.federation.availability import drawn_count, until_up
+from netsim.federation.availability import until_up
 from netsim.federation.federation import Federation
 from netsim.federation.processes import Process
 from netsim.federation.protocol import (
@@ -11,17 +11,9 @@ from netsim.federation.protocol import (
     ProtocolSettings,
     Rounds,
 )
-from netsim.federation.record import Record, Row
-from netsim.federation.releases import check_exchange, collect, exchange
-from netsim.federation.setup import EvaluationSettings, Setup, Stage, seconds_per_sample
+from netsim.federation.releases import check_exchange, exchange, pool_data
+from netsim.federation.setup import Setup, Stage
 from netsim.federation.sites import Site
-from netsim.federation.values import Answers, Cache, Miss, Mode, Value, digest
-from netsim.federation.work import Work
-from netsim.federation.workload import (
-    Workload,
-    evaluated_training,
-    refuse_endless,
-    sending,
-    training,
-    visiting,
-)
+from netsim.federation.values import Value
+from netsim.federation.work import Work, drawn_count
+from netsim.federation.workload import Workload, evaluated_training, sending, training, visiting

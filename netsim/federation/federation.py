@@ -1,61 +1,55 @@
 """The federation: the few calls that a protocol is written with. Here time meets learning."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 from simpy import Event
 
-from netsim.engine import Simulation
 from netsim.errors import RunError, suggest
-from netsim.federation.availability import draw
-from netsim.federation.models import Models
-from netsim.federation.processes import Process, Processes
-from netsim.federation.record import Record, Row, Snapshot
-from netsim.federation.setup import Setup
-from netsim.federation.sites import Site
-from netsim.federation.transfers import wire_for
-from netsim.federation.values import Cache, Value
-from netsim.federation.work import Work, pieces
+from netsim.federation.cache import Miss
+from netsim.federation.processes import Process
+from netsim.federation.record import Row, Snapshot
+from netsim.federation.runtime import Runtime
+from netsim.federation.sites import Site, read
+from netsim.federation.transfers import Transfers
+from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Value, arrive, common_holders, versions
+from netsim.federation.work import Work, drawn_count, pieces
+from netsim.fingerprints import fingerprint
+from netsim.seeds import stream
 
 
 class Federation:
     """The sites of one stage of a run, on one clock."""
 
-    site_type: type[Site] = Site
-
-    def __init__(
-        self,
-        setup: Setup,
-        stage_number: int,
-        simulation: Simulation,
-        cache: Cache,
-        journal: Record,
-        models: Models,
-        inherited: Value | None = None,
-    ) -> None:
-        self.setup, self.stage_number, self.stage = setup, stage_number, setup.stages[stage_number - 1]
-        self.simulation, self.env, self.tasks = simulation, simulation.env, Processes(simulation.env)
-        self.cache, self.journal, self.models = cache, journal, models
-        self.batch_size, self.frozen_size = self.stage.training.batch_size, models.blueprint.frozen_size
-        self.step = 0
-        self.settling: list[Event] = []  # jobs whose results are still to be recorded
-        self._initial = inherited
-        self._sites = {name: self.site_type(self, name) for name in setup.layout.agencies}
+    def __init__(self, run: Runtime, initial: Value) -> None:
+        self.setup, self.stage, self.env, self.timing_only = (
+            run.setup,
+            run.stage,
+            run.env,
+            not run.cache.keyed,
+        )
+        self._run, self._initial, self._transfers = run, initial, Transfers(run, initial)
+        self._sites = {name: Site(run, self._transfers, name) for name in self.setup.layout.agencies}
         self.members = list(self._sites.values())
         """Every agency, with data or without."""
-        self.hub = self.site(setup.layout.coordinator) if setup.layout.coordinator else None
-        if self.hub:
-            self.hub.has_frozen = True
-        self.agencies = [site for site in self.members if site.samples or not setup.dataset]
+        self.agencies = [site for site in self.members if site.samples or not self.setup.dataset]
         """The agencies that have samples to train on, in the scenario's order."""
-        self.wire = wire_for(self, self.stage.protocol)
-        self._reports: dict[int, dict[Site, Value]] = {}
+        self._step = 0
+        self._settling: list[Event] = []  # jobs whose results are still to be recorded
+        self._reports: dict[int, dict[str, list[Value]]] = {}
+        self._reported: Counter[Site] = Counter()
+
+    def __fingerprint__(self) -> None:
+        raise TypeError("`fed` changes with the clock")
 
     @property
     def coordinator(self) -> Site:
-        if self.hub is None:
+        if self._run.hub is None:
             raise RunError("this protocol needs a coordinator; name one with coordinator.node")
-        return self.hub
+        return self.site(self._run.hub)
 
     @property
     def now(self) -> float:
@@ -67,32 +61,59 @@ class Federation:
         if name not in self._sites:
             if name not in self.setup.layout.nodes:
                 raise KeyError(f"there is no site `{name}`; {suggest(name, self.setup.layout.nodes)}")
-            self._sites[name] = self.site_type(self, name)
+            self._sites[name] = Site(self._run, self._transfers, name)
         return self._sites[name]
 
+    def is_up(self, site: Site, peer: Site | None = None, direct: bool = False) -> bool:
+        """Whether the site can reach its `peer`, by the link that they share if `direct`, or else the coordinator."""
+        return (
+            self._run.simulation.is_up(site.name, peer.name, direct) if peer else self._run.is_up(site.name)
+        )
+
     def initial_model(self) -> Value:
-        """The model that the seed gives, or the earlier stage's. Any site can build it for free."""
-        if self._initial is None:
-            self._initial = self.models.initial()
+        """The model that the seed gives, which any site can build for free; or the earlier stage's."""
         return self._initial
 
-    def average(self, updates: Sequence[Value]) -> Value:
+    def average(self, values: Sequence[Value]) -> Value:
         """The mean, weighted by the samples behind each. It can be averaged again, as in a hierarchy."""
-        model = self.wire.average(updates)
-        model.samples = sum([update.samples for update in updates])
-        return model
 
-    def apply(self, model: Value, changes: Sequence[tuple[float, Value, Value]]) -> Value:
-        """`model` plus `weight * (after - before)` for each `(weight, before, after)`."""
-        return self.models.apply(model, changes)
+        def make(site: str, given: list[Value]) -> Value:
+            if self._transfers.cipher and any(value._form.kind is CIPHERTEXT for value in given):
+                return self._transfers.cipher.add(site, given)
+            total = sum([value._weight for value in given])
+            shares = [value._weight / total if total else 1 / len(given) for value in given]
+            return self._run.models.combine(site, given, shares, total)
+
+        return self._wherever_held(values, make)
+
+    def apply(self, model: Value, changes: Sequence[tuple[Any, Value, Value]]) -> Value:
+        """`model` plus `weight * (after - before)` for each `(weight, before, after)`, with the afters' samples."""
+        values = [model, *(value for _, *pair in changes for value in pair)]
+        keys: Row = {
+            "weights": [weight for weight, *_ in changes],
+            "trained": self.stage.blueprint.parameters,
+        }
+
+        def make(site: str, given: list[Value]) -> Value:
+            here, samples = (
+                Site(self._run, self._transfers, site),
+                sum(after.samples for after in given[2::2]),
+            )
+            return here.map(_applied, *values, kind=model._form.kind, samples=samples, **keys)
+
+        return self._wherever_held(values, make) if changes else model
+
+    def observe(self, function: Callable[..., Any], /, *values: Value, **parameters: Any) -> Any:
+        """Like `site.read`, by an observer who sees each value as it was made. No real site could."""
+        return read(self._run, function, list(map(self._transfers.in_the_clear, values)), parameters)
 
     def start(self, task: Process) -> Event:
         """Run a generator beside the caller. The event fires with what it returns."""
-        return self.tasks.start(task, self.tasks.undo_list())
+        return self._run.start(task)
 
     def all(self, tasks: Iterable[Process | Event]) -> Event:
         """Run the tasks side by side. The event fires with their results, in the order given."""
-        return self.tasks.all(tasks)
+        return self._run.processes.all(tasks)
 
     def gather(
         self, tasks: Iterable[Process], deadline: float | None = None, quorum: int | None = None
@@ -102,7 +123,7 @@ class Federation:
         The quorum is 1 by default; with 0 the results may be empty.
         Late tasks are left out of the results. Their transfers and jobs stop, and their training is undone.
         """
-        return self.tasks.gather(tasks, deadline, quorum)
+        return self._run.processes.gather(tasks, deadline, quorum)
 
     def wait(self, seconds: float) -> Event:
         if not 0 <= seconds < float("inf"):
@@ -110,52 +131,119 @@ class Federation:
         return self.env.timeout(seconds)
 
     def sample(self, fraction: float) -> list[Site]:
-        """A seeded share of the agencies, from those that are up, drawn anew after each `record`.
+        """A seeded share of the agencies, drawn anew after each `record`. A fraction of 1 gives them all.
 
-        It has at least one. A fraction of 1 draws nothing, and gives every agency, up or not.
+        It has at least one. An agency that is out gives its place to one that is up, if any is.
         """
-        return self.agencies if fraction == 1 else draw(self, fraction)
+        if fraction == 1:
+            return self.agencies
+        agencies, count = self.agencies, drawn_count(fraction, len(self.agencies))
+        random = stream(self.setup.seed, "sample", self._run.number, self._step)
+        usual = random.choice(len(agencies), count, replace=False).tolist()
+
+        def others() -> Iterator[int]:
+            tried = set(usual)
+            yield from (index for index in random.permutation(len(agencies)).tolist() if index not in tried)
+
+        up = list(islice((index for index in chain(usual, others()) if self.is_up(agencies[index])), count))
+        return [agencies[index] for index in sorted(up or usual)]
 
     def pieces(self, site: Site, epochs: int) -> Iterator[tuple[int, Work]]:
         """`epochs` of training, cut where evaluations fall. Yields the optimizer steps so far, and the work."""
         evaluated = self.setup.dataset is not None and not self.setup.dataset.declared
-        return pieces(
-            epochs, site.samples, self.batch_size, self.setup.evaluation.every_steps if evaluated else None
+        every = self.setup.evaluation.every_steps if evaluated else None
+        return pieces(epochs, site.samples, self.stage.training.batch_size, every)
+
+    def keep_apart(self) -> None:
+        """Scale each agency's samples by its own statistics, since it will hear from no other."""
+        self._run.models.preparations.keep_apart()
+
+    @property
+    def target_deviation(self) -> float:
+        """What turns a model's standardised output into the target's own units."""
+        return self._run.models.preparations.at(None).target_scale[1] if self.setup.dataset else 1
+
+    def recall(self, *about: Any) -> Any:
+        """What a rehearsal of this stage has found out `about` something, or None."""
+        return self._run.cache.answers.get(fingerprint((self._run.models.key, about)))
+
+    def rehearse(self) -> Callable[..., None]:
+        """Make this pass a rehearsal, whose times do not count. It gives `remember(finding, *about)`."""
+        cache = self._run.cache
+        if not cache.real:
+            raise Miss
+        cache.provisional = True
+        return lambda finding, *about: cache.answers.update(
+            {fingerprint((self._run.models.key, about)): finding}
         )
+
+    def note_convergence(self, **columns: float) -> None:
+        self._run.record.convergence.append(columns)
 
     def record(self, model: Value | Sequence[Value], step: float | None = None, **columns: Any) -> None:
         """End a step with this model, or this ensemble, and evaluate it if that is due.
 
         `columns` join the step's row of metrics. A row with its own `step` number is always evaluated.
         """
-        members = [model] if isinstance(model, Value) else list(model)
-        plain = [self.wire.reveal(member) for member in members]
-        unfinished = next((m.ready for m in members if m.ready is not None and not m.ready.processed), None)
-        self._end_step({(self.hub or self.agencies[0]).name: plain}, step, columns, unfinished)
+        members = model if isinstance(model, Sequence) and model else [model]
+        holders = [self._first(common_holders([member])) for member in members]  # type: ignore[list-item]
+        held = [(site, *versions(site, [each], False)) for site, each in zip(holders, members, strict=True)]  # type: ignore[list-item]
+        holder = holders[0] or self._run.hub or self.agencies[0].name
+        plain = [self._transfers.in_the_clear(version) for _, version in held]
+        self._end_step(
+            {holder: plain}, step, columns, next(filter(None, map(self._run.making.get, held)), None)
+        )
 
     def report(self, agency: Site, model: Value, step: int | None = None, **columns: Any) -> None:
         """End one agency's step without waiting, where each has its own model.
 
         When the last has ended it, the step is recorded with their mean and their worst.
         """
-        agency.step += 1
-        reports = self._reports.setdefault(agency.step, {})
-        reports[agency] = model
+        self._reported[agency] = turn = self._reported[agency] + 1
+        reports = self._reports.setdefault(turn, {})
+        reports[agency.name] = versions(agency.name, [model])
         if len(reports) == len(self.agencies):
-            del self._reports[agency.step]
-            self._end_step({site.name: [reports[site]] for site in self.agencies}, step, columns)
+            del self._reports[turn]
+            self._end_step({site.name: reports[site.name] for site in self.agencies}, step, columns)
+
+    def _first(self, holders: list[str]) -> str:
+        return self._run.hub if self._run.hub in holders else holders[0]
+
+    def _wherever_held(self, values: Sequence[Value], make: Callable[[str, list[Value]], Value]) -> Value:
+        """Every site that has all the parts can make the whole, from its own versions of them."""
+        holders = common_holders(values)
+        first = self._first(holders)
+        given = versions(first, values, in_the_clear=False)
+        if len({value._form.length for value in given}) > 1:
+            raise ValueError("these values differ in length")
+        made = make(first, given)
+        for site in holders:
+            if site not in (first, EVERYWHERE):
+                own = versions(site, values, in_the_clear=False)
+                arrive(site, made, made if own == given else make(site, own))
+        return made
 
     def _end_step(
-        self, held: dict[str, Sequence[Value]], step: float | None, columns: Row, after: Event | None = None
+        self, held: dict[str, list[Value]], step: float | None, columns: Row, after: Event | None = None
     ) -> None:
-        turn = self.step + 1
+        run, turn = self._run, self._step + 1
+        if any(model._form.length != run.models.form.length for own in held.values() for model in own):
+            raise ValueError("only a whole model can be recorded")
         # A fractional step is a look at the model partway through one.
-        self.step += not isinstance(step, float)
+        self._step += not isinstance(step, float)
         due = step is not None or turn % self.setup.evaluation.every == 0
-        row = {"stage": self.stage_number, "step": step or turn, "step_unit": self.stage.protocol.step_unit}
-        snapshot = Snapshot(row | columns, self.models, held)
+        row = {"stage": run.number, "step": step or turn, "step_unit": self.stage.protocol.step_unit}
+        snapshot = Snapshot(row | columns, run.models, held)
         if after is None:
-            self.journal.record(snapshot, turn, due)
+            run.record.add(snapshot, turn, due)
         else:
-            after.callbacks.append(lambda _: self.journal.record(snapshot, turn, due))
-            self.settling = [after]
+            after.callbacks.append(lambda _: run.record.add(snapshot, turn, due))
+            self._settling = [after]
+
+
+def _applied(current: np.ndarray, *pairs: np.ndarray, weights: list[Any], trained: int) -> np.ndarray:
+    befores, afters = pairs[::2], pairs[1::2]
+    moved = current + sum(w * (a - b) for w, b, a in zip(weights, befores, afters, strict=True))
+    # A stale difference could push a running variance below zero, so buffers are averaged.
+    moved[trained:] = np.mean([after[trained:] for after in afters], axis=0)
+    return moved

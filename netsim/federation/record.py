@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netsim.data import Shard
 from netsim.engine import Simulation
+from netsim.federation.cache import Cache
 from netsim.federation.models import Models
 from netsim.federation.setup import Setup
-from netsim.federation.values import Cache, Value
-
-Row = dict[str, Any]
+from netsim.federation.values import Value
+from netsim.learning import Score
+from netsim.results.outcome import Row
 
 
 class Training(NamedTuple):
@@ -25,7 +26,7 @@ class Snapshot(NamedTuple):
 
     row: Row
     models: Models
-    held: dict[str, Sequence[Value]]
+    held: dict[str, list[Value]]
 
 
 class Record:
@@ -59,7 +60,7 @@ class Record:
         self._recorded: list[list[int]] = []  # for each turn, the serial numbers of its models
         self._give_up, self._watch = give_up, watch
 
-    def record(self, snapshot: Snapshot, turn: int, evaluate: bool) -> None:
+    def add(self, snapshot: Snapshot, turn: int, evaluate: bool) -> None:
         self.snapshots += 1
         # A provisional pass goes on past the target to learn every count, but the run's model is the one there.
         if self.halted or (self.reached and self._setup.evaluation.stop):
@@ -72,7 +73,7 @@ class Record:
         if "iterations" in row:
             self.iterations.append(row["iterations"])
         self._turns.append(turn)
-        self._recorded.append([model.serial for members in snapshot.held.values() for model in members])
+        self._recorded.append([model._serial for members in snapshot.held.values() for model in members])
         if evaluate:
             self.evaluate_latest()
         if self._give_up and self._give_up(self):
@@ -80,8 +81,8 @@ class Record:
 
     def counted(self) -> Iterator[tuple[Training, int]]:
         """The trainings that the final model descends from, each with the turn in which it first counted."""
-        first = self._cache.first_descendants(self._recorded)
-        final = self._cache.first_descendants(self._recorded[-1:])
+        first = _first_descendants(self._cache.parents, self._recorded)
+        final = _first_descendants(self._cache.parents, self._recorded[-1:])
         for training in self.trainings:
             if final[training.serial] == 0:
                 yield training, self._turns[first[training.serial]]
@@ -103,15 +104,28 @@ class Record:
         if self.reached and self._setup.evaluation.stop and not self._cache.provisional:
             self.halt()
 
-    def _score(self, row: Row, scores: list[tuple[float, tuple | None]]) -> None:
+    def _score(self, row: Row, scores: list[Score]) -> None:
         metric, target = self._setup.metric, self._setup.evaluation.target
         values = [value for value, _ in scores]
-        row[metric] = mean = fmean(values)
+        row[metric.name] = mean = fmean(values)
         if len(values) > 1:
-            row[f"worst_{metric}"] = min(values) if metric == "accuracy" else max(values)
+            row[f"worst_{metric.name}"] = metric.worst(values)
         by_model = [per_class for _, per_class in scores if per_class is not None]
         self.per_class = [fmean(column) for column in zip(*by_model, strict=True)]
-        if target is not None and self.reached is None:
-            # A mean of accuracies that are each exactly on target can round to just below it.
-            met = mean >= target - 1e-12 if metric == "accuracy" else mean <= target
-            self.reached = row if met else None
+        if target is not None and self.reached is None and metric.meets(mean, target):
+            self.reached = row
+
+
+def _first_descendants(parents: list[list[int]], groups: Sequence[Sequence[int]]) -> list[int]:
+    """For each serial number, the first of these groups that descends from it; past the last if none does."""
+    first = [len(groups)] * len(parents)
+    for rank in reversed(range(len(groups))):
+        for serial in groups[rank]:
+            first[serial] = rank
+    # Parents are older than their children, so one backward sweep reaches them all.
+    for serial in reversed(range(len(first))):
+        rank = first[serial]
+        for parent in parents[serial]:
+            if rank < first[parent]:
+                first[parent] = rank
+    return first

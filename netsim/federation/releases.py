@@ -7,7 +7,7 @@ import numpy as np
 from netsim import data
 from netsim.data import Shard
 from netsim.data.shards import Rows
-from netsim.errors import InputError
+from netsim.errors import InputError, RunError
 from netsim.federation.availability import all_that_are_up
 from netsim.federation.federation import Federation
 from netsim.federation.processes import Process
@@ -16,17 +16,27 @@ from netsim.federation.sites import Site
 
 
 def released(fed: Federation, agency: Site) -> Shard:
-    return data.release(agency.held, fed.setup.policies.get(agency.name), fed.setup.seed)
+    return data.release(agency._rows, fed.setup.policies.get(agency.name), fed.setup.seed)
 
 
 def curated(fed: Federation, shard: Shard) -> Shard:
     return data.usable(data.curate(shard, fed.setup.curation))
 
 
-def collect(fed: Federation, agency: Site) -> Process:
+def pool_data(fed: Federation) -> Process:
+    """Move all that the agencies release to the coordinator, which then trains on it alone."""
+    shards = yield fed.all(_collect(fed, agency) for agency in fed.members)
+    fed._run.record.data_moved_s = fed.now
+    if not any(shard.count for shard in shards):
+        raise RunError("the release and curation policies leave the coordinator no samples to train on")
+    fed.coordinator._shard = pooled = data.pool(shards)
+    fed._run.models.preparations.pool(pooled)
+
+
+def _collect(fed: Federation, agency: Site) -> Process:
     """Move what `agency` releases to the coordinator, and return what the coordinator accepts of it."""
     if agency is fed.coordinator:
-        return curated(fed, agency.held)
+        return curated(fed, agency._rows)
     shard = released(fed, agency)
     accepted = curated(fed, shard)
     yield from _upload(fed, agency, shard, "centralized", shard.count, accepted.count)
@@ -57,7 +67,7 @@ def exchange(fed: Federation, per_class: int) -> Process:
     }
     yield all_that_are_up(fed, {site: gift for site, gift in downloads.items() if uploads[site].triggered})
     fed.agencies = [agency for agency in fed.members if agency.samples]
-    fed.journal.data_moved_s = fed.now
+    fed._run.record.data_moved_s = fed.now
 
 
 def check_exchange(setup: Setup, per_class: int) -> None:
@@ -76,7 +86,7 @@ def _upload(
         return
     if shard.count:
         yield agency.transmit(fed.coordinator, shard.size, "data" if purpose == "centralized" else purpose)
-    counts = {"withheld": agency.held.count - allowed, "rejected": shard.count - accepted}
+    counts = {"withheld": agency._rows.count - allowed, "rejected": shard.count - accepted}
     _note(fed, agency.name, agency, fed.coordinator, purpose, samples=shard.count, bytes=shard.size, **counts)
 
 
@@ -84,7 +94,7 @@ def _give(fed: Federation, agency: Site, gift: Shard) -> Process:
     if not gift.count:
         return
     yield fed.coordinator.transmit(agency, gift.size, "exchange")
-    agency.shard = data.pool([agency.shard, gift])
+    agency._shard = data.pool([agency._shard, gift])
     if agency is not fed.coordinator:
         for origin, count in gift.origins().items():
             size = gift.size * count / gift.count
@@ -104,11 +114,11 @@ def _give(fed: Federation, agency: Site, gift: Shard) -> Process:
 def _note(fed: Federation, origin: str, source: Site, to: Site, purpose: str, **counts: float) -> None:
     policy, curation = fed.setup.policies.get(origin), fed.setup.curation
     route = {
-        "stage": fed.stage_number,
+        "stage": fed._run.number,
         "origin": origin,
         "src": source.name,
         "dst": to.name,
         "purpose": purpose,
     }
     rules = {"policy": policy and policy.describe(), "curation": curation and curation.describe()}
-    fed.journal.releases.append(route | counts | rules)
+    fed._run.record.releases.append(route | counts | rules)

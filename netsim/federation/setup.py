@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from netsim.data import Curation, Dataset, ReleasePolicy, Shard, usable
+from netsim.federation.protocol import ProtocolSettings
 from netsim.learning import Blueprint, ModelSettings, TrainingSettings
+from netsim.metrics import TASKS, Metric
 from netsim.network import Layout
 from netsim.settings import Count, Settings
 from netsim.units import Speed
-
-if TYPE_CHECKING:
-    from netsim.federation.protocol import ProtocolSettings
 
 
 class EvaluationSettings(Settings):
@@ -37,7 +36,7 @@ class EvaluationSettings(Settings):
 
 @dataclass(frozen=True)
 class Stage:
-    protocol: "ProtocolSettings"
+    protocol: ProtocolSettings
     model: ModelSettings
     blueprint: Blueprint
     training: TrainingSettings
@@ -57,8 +56,8 @@ class Setup:
     curation: Curation | None = None
 
     @property
-    def metric(self) -> Literal["accuracy", "rmse"]:
-        return "rmse" if self.dataset and self.dataset.task == "regression" else "accuracy"
+    def metric(self) -> Metric:
+        return TASKS[self.dataset.task if self.dataset else "classification"].metric
 
     @cached_property
     def trainers(self) -> dict[str, int]:

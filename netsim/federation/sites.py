@@ -1,131 +1,236 @@
-"""A site: a node that holds data, trains and sends. Here each operation is charged for."""
+"""A site: a node that holds data and values, trains and sends. Here each operation is charged for."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
 
+import numpy as np
 from simpy import Event
 
 from netsim import data
-from netsim.data import Shard
 from netsim.errors import RunError
-from netsim.federation.processes import Process
+from netsim.federation.models import Correction
 from netsim.federation.record import Training
+from netsim.federation.runtime import Never, Runtime, State
 from netsim.federation.setup import seconds_per_sample
-from netsim.federation.values import Value
+from netsim.federation.transfers import Transfers
+from netsim.federation.values import KINDS, Value, expect, versions
 from netsim.federation.work import Work
+from netsim.fingerprints import fingerprint
 
-if TYPE_CHECKING:
-    from netsim.federation.federation import Federation
+_A_SITE = "a site, such as fed.site(name)"
+_TRAINING = ("training",)  # in a site's state: the samples drawn so far, and the optimizer's state
 
 
 class Site:
-    __slots__ = (
-        "_features",
-        "_fed",
-        "awaited",
-        "has_frozen",
-        "held",
-        "name",
-        "position",
-        "residual",
-        "shard",
-        "state",
-        "step",
-    )
+    __slots__ = ("_features", "_rows", "_run", "_shard", "_transfers", "name")
 
-    def __init__(self, fed: "Federation", name: str) -> None:
-        self._fed, self.name = fed, name
-        self.held: Any = fed.setup.shards.get(name)  # all its rows, even those with labels of its own
-        self.shard: Any = self.held and data.usable(self.held)
-        self.position = 0  # samples drawn so far
-        self.state: Value | None = None  # the optimizer's
-        self.residual: Value | None = None  # what compression has left unsent
-        self.step = 0
-        self.has_frozen = False
-        self.awaited: Event | None = None  # the earlier stage's model, which must arrive before any other
-        self._features: Shard | None = None
+    def __init__(self, run: Runtime, transfers: Transfers, name: str) -> None:
+        self._run, self._transfers, self.name = run, transfers, name
+        self._rows: Any = run.setup.shards.get(name)  # even those with labels of its own
+        self._shard: Any = self._rows and data.usable(self._rows)
+        self._features: data.Shard | None = None
 
     def __repr__(self) -> str:
         return f"Site({self.name!r})"
 
+    def __fingerprint__(self) -> object:
+        return self.name, self._shard and self._shard.key, self.state.data
+
     @property
     def samples(self) -> int:
-        return 0 if self.shard is None else self.shard.count
+        return 0 if self._shard is None else self._shard.count
 
-    def send(self, to: "Site", model: Value) -> Event:
-        """Send a model. The event fires when it has arrived, with the model as its value."""
-        fed = self._fed
-        for event in (model.ready, to.awaited):
-            if event is not None and not event.processed:
-                return fed.start(self._send_after(event, to, model))
-        if to is self:
-            return self.transmit(to, 0, "model", model)
-        if model.author == self.name and self is not fed.hub and (to.has_frozen or not fed.frozen_size):
-            return self.transmit(to, model.size, "update", model)
-        return fed.wire.deliver(self, to, model)
+    @property
+    def drawn(self) -> int:
+        """The samples that it has trained on so far."""
+        return self.state.get(_TRAINING, (0,))[0]
 
-    def _send_after(self, event: Event, to: "Site", model: Value) -> Process:
-        yield event
-        return (yield self.send(to, model))
+    @property
+    def state(self) -> State:
+        return self._run.state(self.name)
 
-    def transmit(self, to: "Site", size: float, kind: str, value: Any = None) -> Event:
+    def send(self, to: "Site", value: Value) -> Event:
+        """The event fires when the value has arrived, with the value."""
+        expect(to, Site, _A_SITE)
+        return self._transfers.send(self.name, to.name, value)
+
+    def transmit(self, to: "Site", size: float, kind: str, value: Any = None) -> Any:
         """Send so many bytes. The event fires on arrival, with `value`."""
-        fed = self._fed
-        if fed.journal.halted:
-            return fed.env.event()
-        transfer = fed.simulation.send(self.name, to.name, size, kind, value)
-        if (undo := fed.tasks.undo_list()) is not None:
-            undo.append(transfer.cancel)
-        return transfer
+        expect(to, Site, _A_SITE)
+        if isinstance(value, Value):
+            return self._transfers.send(self.name, to.name, value, size, kind)
+        return self._run.transmit(self.name, to.name, size, kind, value)
+
+    def swap(
+        self,
+        peers: Sequence["Site"],
+        value: Value,
+        tag: Hashable,
+        direct: bool = False,
+        note: Any = None,
+        note_size: float = 0,
+    ) -> Event:
+        """Send the value to each peer, and get theirs of the same `tag`. With a `note`, each is a pair."""
+        names = tuple([peer.name for peer in peers])
+        return self._transfers.swap(self.name, names, value, tag, direct, note, note_size)
+
+    def uploaded(self, to: "Site") -> Value | None:
+        """What `to` decoded of the last model that this site uploaded or swapped. None without a codec."""
+        base = self._transfers.differences and self._transfers.differences.base(self.name, to.name)
+        return base.here if base else None
 
     def compute(self, seconds: float, kind: str, value: Any = None) -> Event:
         """Occupy this site's machine, after any jobs that it already has."""
-        fed = self._fed
-        if fed.journal.halted:
-            return fed.env.event()
-        job = fed.simulation.compute(self.name, seconds, kind, value)
-        if (undo := fed.tasks.undo_list()) is not None:
-            undo.append(job.cancel)
-        return job
+        return self._run.compute(self.name, seconds, kind, value)
 
-    def train(self, model: Value, work: Work) -> Event:
-        """Train on this site's shard. The event fires when that is done, with the new model as its value."""
-        fed, shard = self._fed, self.shard
-        if shard is None or not shard.count:
+    def train(
+        self,
+        model: Value,
+        work: Work,
+        hook: Callable[..., Any] | None = None,
+        /,
+        *values: Value,
+        **parameters: Any,
+    ) -> Event:
+        """Train on this site's shard. The event fires when that is done, with the new model.
+
+        Each step follows `hook(gradient, weights, *vectors, **parameters)` in place of the gradient.
+        """
+        run, shard, record, state = self._run, self._shard, self._run.record, self.state
+        expect(work, Work, "work, such as settings.local or netsim.Work(steps=5)")
+        work.check()
+        start, *given = versions(self.name, (model, *values))
+        if start.length != run.models.form.length:
+            raise ValueError("only a whole model can be trained")
+        if not self.samples:
             raise RunError(f"{self.name} has no samples to train on")
-        journal, models = fed.journal, fed.models
-        if journal.halted:
-            return fed.env.event()
-        speed, samples = fed.setup.speeds[self.name], work.drawn(shard.count, fed.batch_size)
-        if models.extractor and self._features is not shard:
+        if record.halted:
+            return Never(run.env)
+        if run.models.extractor and self._features is not shard:
             self._extract_features()
-        before = (self.position, self.state, self.residual)
-        start = fed.wire.unpack(self, model)
-        trained, self.state = models.train(start, self.state, shard, self.position, work)
-        trained.samples, trained.author = shard.count, self.name
-        self.position += samples
-        journal.trainings.append(Training(trained.serial, fed.stage_number, self.name, shard))
-        update = fed.wire.pack(self, model, start, trained)
-        job = self.compute(samples * seconds_per_sample(speed, models.blueprint), "train", update)
+        correction = self._correction(hook, given, parameters) if hook else None
+        samples = work.drawn(shard.count, run.stage.training.batch_size)
+        position, optimizer = state.data.get(_TRAINING, (0, None))
+        update, optimizer = run.models.train(self.name, start, optimizer, shard, position, work, correction)
+        state[_TRAINING] = position + samples, optimizer
+        record.trainings.append(Training(update._serial, run.number, self.name, shard))
+        per_sample = seconds_per_sample(run.setup.speeds[self.name], run.models.blueprint)
+        job = run.compute(self.name, samples * per_sample, "train", update)
 
         def count(_: object) -> None:
-            journal.samples_trained += samples
+            record.samples_trained += samples
 
         job.callbacks.append(count)
-        if (undo := fed.tasks.undo_list()) is not None:
+        if (undo := run.processes.undo_list()) is not None:
+            undo.append(lambda: job.triggered or run.cache.drop(update))
+        return job
 
-            def roll_back() -> None:
-                self.position, self.state, self.residual = before
-                if not job.triggered:
-                    fed.cache.drop(trained)
+    def map(
+        self,
+        function: Callable[..., Any],
+        /,
+        *values: Value,
+        kind: str | None = None,
+        samples: float | None = None,
+        length: int | None = None,
+        **parameters: Any,
+    ) -> Value:
+        """`function(*vectors, **parameters)` as a new value here, of the first one's length and samples."""
+        cache, models, given = self._run.cache, self._run.models, versions(self.name, values)
+        if kind not in (None, *KINDS):
+            raise ValueError(f"`kind` is one of {', '.join(KINDS)}, not {kind!r}")
+        form = models.form_of(kind, int(length or (given[0] if given else models.form).length))
+        if kind == "model" and form != models.form:
+            raise ValueError(f"a model has {models.form.length:,} numbers, not {form.length:,}")
+        key = cache.keyed and (models.key, _key_of(function, parameters), form.length)
+        weight = (given[0].samples if given else 0) if samples is None else samples
+        value: Value = cache.derive(key, given, None, self.name, form, weight)
+        if cache.real:
+            # At once, while the function's closure is as it was hashed, and its caller is in the traceback.
+            vector = np.asarray(function(*cache.vectors(given), **parameters))
+            if vector.shape != (form.length,):
+                raise ValueError(
+                    f"`map` needs a flat vector of {form.length:,} numbers, and got the shape {vector.shape}; "
+                    "give `length` for another, or use `read` for a few numbers"
+                )
+            value._vector = models.learner.from_numpy(vector)
+        return value
 
-            undo.append(roll_back)
-        return fed.wire.finish(self, job, update)
+    def read(self, function: Callable[..., Any], /, *values: Value, **parameters: Any) -> Any:
+        """What `function(*vectors, **parameters)` returns here: a few numbers."""
+        return read(self._run, function, versions(self.name, values), parameters)
+
+    def combine(self, values: Sequence[Value], coefficients: Sequence[float]) -> Value:
+        """The sum of each value times its coefficient, of the first one's kind and samples."""
+        given = versions(self.name, values)
+        if len(coefficients) != len(given):
+            raise ValueError(f"there are {len(given)} values and {len(coefficients)} coefficients")
+        return self._run.models.combine(self.name, given, list(map(float, coefficients)), given[0]._weight)
+
+    def split(self, value: Value, parts: int) -> list[Value]:
+        """Slices of nearly equal length."""
+        if not 1 <= parts <= value.length:
+            raise ValueError(f"{value.length:,} numbers cannot be split into {parts:,} parts")
+        ends = [value.length * part // parts for part in range(parts + 1)]
+        kind = "difference" if value._form.kind == "difference" else "state"
+        return [
+            self.map(_slice, value, kind=kind, length=stop - start, start=start, stop=stop)
+            for start, stop in zip(ends, ends[1:], strict=False)
+        ]
+
+    def join(self, parts: Sequence[Value], kind: str = "model") -> Value:
+        return self.map(_joined, *parts, kind=kind, length=sum(part.length for part in parts))
+
+    def random_vector(self) -> Value:
+        """Seeded normal draws of the model's length, other ones at each site."""
+        return self._run.models.random_vector(self.name)
+
+    def _correction(
+        self, hook: Callable[..., Any], given: list[Value], parameters: dict[str, Any]
+    ) -> Correction:
+        key = _key_of(hook, parameters) if self._run.cache.keyed else ""
+        count = self._run.models.blueprint.parameters
+
+        def bind(*vectors: np.ndarray) -> Callable[[], Callable[..., Any]]:
+            def when_training() -> Callable[..., Any]:
+                if _key_of(hook, parameters) != key:
+                    raise RunError(
+                        "what a gradient's hook uses changed after `train`; pass it as a parameter"
+                    )
+                trained = [vector[:count] for vector in vectors]
+                return lambda gradient, weights: hook(gradient, weights, *trained, **parameters)
+
+            return when_training
+
+        return Correction(key, given, bind)
 
     def _extract_features(self) -> None:
-        assert self._fed.models.extractor is not None
-        earlier = self._fed.models.extractor[0].blueprint
+        assert self._run.models.extractor is not None
+        earlier = self._run.models.extractor[0].blueprint
         # A forward pass alone, which is about a third of a training pass where the count is unknown.
         share = earlier.forward_flops / earlier.flops if earlier.flops and earlier.forward_flops else 1 / 3
-        per_sample = seconds_per_sample(self._fed.setup.speeds[self.name], earlier) * share
-        job = self.compute(self.shard.count * per_sample, "extract")
-        job.callbacks.append(lambda _: setattr(self, "_features", self.shard))
+        per_sample = seconds_per_sample(self._run.setup.speeds[self.name], earlier) * share
+        job = self.compute(self.samples * per_sample, "extract")
+        job.callbacks.append(lambda _: setattr(self, "_features", self._shard))
+
+
+def read(run: Runtime, function: Callable[..., Any], given: list[Value], parameters: dict[str, Any]) -> Any:
+    name, key = getattr(function, "__name__", "a function"), run.cache.keyed and _key_of(function, parameters)
+    # A copy, since the caller may change what it gets, and other runs get it too.
+    return deepcopy(run.cache.read(name, key, given, partial(function, **parameters)))
+
+
+def _key_of(function: Callable[..., Any], parameters: dict[str, Any]) -> str:
+    if not callable(function):
+        raise TypeError(f"it needs a function first, not {type(function).__name__}")
+    return fingerprint((function, parameters))
+
+
+def _slice(vector: np.ndarray, start: int, stop: int) -> np.ndarray:
+    return vector[start:stop]
+
+
+def _joined(*vectors: np.ndarray) -> np.ndarray:
+    return np.concatenate(vectors)

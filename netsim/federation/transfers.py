@@ -1,217 +1,140 @@
-"""The form in which models travel: plain, compressed or encrypted. Protocols never see the difference."""
+"""Values on their way from site to site, through the codecs. Protocols never see the difference."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import Any
 
-import numpy as np
 from simpy import Event
 
-from netsim import codecs
+from netsim.federation.cipher import Cipher
 from netsim.federation.dealer import KeyDealer
+from netsim.federation.differences import Coded, Differences
 from netsim.federation.processes import Process
 from netsim.federation.protocol import Compression, Encryption
-from netsim.federation.sites import Site
-from netsim.federation.values import Value
-
-if TYPE_CHECKING:
-    from netsim.federation.federation import Federation
+from netsim.federation.runtime import Never, Runtime
+from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Update, Value, arrive, maker, versions
 
 
-class Wire:
-    """Plain models. The others state only their difference."""
+class Transfers:
+    dealer: KeyDealer
 
-    def __init__(self, fed: "Federation") -> None:
-        self.fed = fed
+    def __init__(self, run: Runtime, initial: Value) -> None:
+        self._run, settings = run, run.stage.protocol
+        self.cipher = Cipher(run, settings) if isinstance(settings, Encryption) and settings.scheme else None
+        self.differences = None
+        if isinstance(settings, Compression) and (chain := settings.chain()):
+            self.differences = Differences(run, chain, settings.compress_download, initial)
+        self.awaited: dict[str, Event] = {}
+        """The earlier stage's model, which must reach a site before any other."""
+        self._frozen_size, self._have_frozen = run.models.blueprint.frozen_size, {run.hub}
+        self._swapped: dict[tuple[Hashable, str, str], Value] = {}
 
-    def open(self) -> Process:
-        """Whatever must cross the network before the protocol starts."""
-        yield from ()
+    def send(self, source: str, to: str, value: Value, size: float | None = None, kind: str = "") -> Event:
+        """`size` and `kind` replace the value's own."""
+        run, cipher, differences = self._run, self.cipher, self.differences
+        (sent,) = versions(source, (value,), in_the_clear=False)
+        if pending := self._pending(source, to, sent):
+            return run.start(self._send_after(pending, source, to, value, size, kind))
+        if to == source:
+            return run.transmit(source, to, 0, "model", value)
+        upload = source != run.hub and (to == run.hub or (type(value) is Update and maker(value) == source))
+        kind = kind or ("update" if upload else "model")
+        coded = Coded(sent, sent._form.size)
+        if differences and sent._form.kind is not CIPHERTEXT:
+            upload |= source != run.hub and (to, source) in differences.copies
+            coded = differences.code(source, to, sent, upload)
+        version, (encoding, decoding), jobs = coded.version, coded.seconds, ["encode", "decode"]
+        if cipher and source in self.dealer.users and EVERYWHERE not in value._at:
+            self.dealer.in_use, version, jobs[0] = True, cipher.encrypt(source, version), "encrypt"
+            encoding += cipher.seconds("encrypt", version)
+        if size is None:
+            size = version.size if version._form.kind is CIPHERTEXT else coded.size
+        if cipher and to in self.dealer.users and version._form.kind is CIPHERTEXT:
+            version, jobs[1] = cipher.decrypt(version), "decrypt"
+            decoding += cipher.seconds("decrypt", version)
+        if self._frozen_size and to not in self._have_frozen and value._form.kind != "difference":
+            size, kind = size + self._frozen_size, "model" if kind == "update" else kind
 
-    def close(self, holder: Site) -> Process:
-        """Return a site that has the final model in the clear, for a later stage to get it from."""
-        yield from ()
-        return holder
+        def arrived(_: object) -> None:
+            arrive(to, value, version)
+            if self._frozen_size and value._form.kind != "difference":
+                self._have_frozen.add(to)
+            if differences:
+                # A site that passes on a ciphertext has no model to code against.
+                seen = version if sent._form.kind is CIPHERTEXT else sent
+                differences.arrived(source, to, seen, coded if seen is sent else Coded(seen, 0), upload)
 
-    def deliver(self, source: Site, to: Site, model: Value) -> Event:
-        """Send a site a model to work on."""
-        return self._transmit(source, to, model, model.size)
+        def in_steps() -> Process:
+            if encoding:
+                yield run.compute(source, encoding, jobs[0])
+            yield run.transmit(source, to, size, kind)
+            if decoding:
+                yield run.compute(to, decoding, jobs[1])
+            return value
 
-    def _transmit(self, source: Site, to: Site, model: Value, size: float) -> Event:
-        if to.has_frozen or not self.fed.frozen_size:
-            return source.transmit(to, size, "model", model)
-        transfer = source.transmit(to, size + self.fed.frozen_size, "model", model)
-        transfer.callbacks.append(lambda _: setattr(to, "has_frozen", True))
-        return transfer
+        event = run.start(in_steps()) if encoding or decoding else run.transmit(source, to, size, kind, value)
+        event.callbacks.append(arrived)
+        return event
 
-    def unpack(self, site: Site, model: Value) -> Value:
-        """What `site` has in hand of a model that it was sent."""
-        return model
+    def swap(
+        self,
+        source: str,
+        peers: tuple[str, ...],
+        value: Value,
+        tag: Hashable,
+        direct: bool,
+        note: Any,
+        extra: float,
+    ) -> Event:
+        run, differences, tag = self._run, self.differences, (self._run.number, tag)
+        (sent,) = versions(source, (value,))
+        if self.cipher or run.processes.undo_list() is not None:
+            raise ValueError("a swap can be neither encrypted nor cancelled; use `send`")
+        if run.record.halted:
+            return Never(run.env)
+        size, seconds = sent._form.size, (0.0, 0.0)
+        if differences and peers:
+            # Peers that hold the same base get the same message.
+            by_base: dict[object, Coded] = {}
+            for peer in peers:
+                base = differences.base(source, peer)
+                coded = by_base[base] = by_base.get(base) or differences.code(source, peer, sent, True)
+                differences.arrived(source, peer, sent, coded, True)
+                self._swapped[tag, source, peer] = coded.version
+            size, seconds = max(each.size for each in by_base.values()), coded.seconds
 
-    def pack(self, site: Site, model: Value, start: Value, trained: Value) -> Value:
-        """The update as the coordinator will get it, where `site` unpacked `model` to `start`."""
-        return trained
+        def arrived(event: Any) -> None:
+            for peer, heard in zip(peers, event.value, strict=True):
+                theirs = heard if note is None else heard[0]
+                if differences:
+                    arrive(source, theirs, self._swapped.pop((tag, peer, source)))
+                else:
+                    theirs._at[source] = theirs._at.get(peer)
 
-    def finish(self, site: Site, training: Event, update: Value) -> Event:
-        """The event at which the update is ready to send."""
-        return training
+        def in_steps() -> Process:
+            yield run.compute(source, seconds[0] * len(by_base), "encode")
+            heard = yield run.simulation.swap(source, peers, size + extra, "consensus", tag, payload, direct)
+            yield run.compute(source, seconds[1] * len(peers), "decode")
+            return heard
 
-    def average(self, updates: Sequence[Value]) -> Value:
-        total = sum([update.samples for update in updates])
-        shares = [update.samples / total if total else 1 / len(updates) for update in updates]
-        return self.fed.models.combine(updates, shares)
+        payload = value if note is None else (value, note)
+        if any(seconds):
+            event = run.start(in_steps())
+        else:
+            event = run.simulation.swap(source, peers, size + extra, "consensus", tag, payload, direct)
+        event.callbacks.append(arrived)
+        return event
 
-    def reveal(self, model: Value) -> Value:
-        """The plain model, free of charge, for evaluation."""
-        return model
+    def in_the_clear(self, version: Value) -> Value:
+        """Free of charge, for evaluation."""
+        return self.cipher.decrypt(version) if self.cipher and version._form.kind is CIPHERTEXT else version
 
+    def _pending(self, source: str, to: str, sent: Value) -> Event | None:
+        if not (self.cipher or self.awaited):
+            return None
+        keys = self.dealer.arrivals if self.cipher else {}
+        events = (self._run.making.get((source, sent)), self.awaited.get(to), keys.get(to), keys.get(source))
+        return next((event for event in events if event is not None and not event.processed), None)
 
-class CompressedWire(Wire):
-    def __init__(self, fed: "Federation", settings: Compression) -> None:
-        super().__init__(fed)
-        self._settings = settings
-        self._operation = (settings.compression, settings.keep)
-        keep = (settings.keep or 0.01) if settings.compression == "top-k" else None
-        self._compressor = codecs.compressor(settings.compression, keep)
-        blueprint = fed.models.blueprint
-        self._trainable = blueprint.parameters
-        # Buffers travel as they are: a rounded running variance could turn negative.
-        buffers = max(0, blueprint.size - blueprint.parameters * blueprint.itemsize)
-        self._size = self._compressor.size(blueprint.parameters) + buffers
-        self._copies: dict[Site, tuple[Value, Value]] = {}  # the model last sent, and the site's copy of it
-
-    def _shift(self, base: Value, change: Value, whole: Value) -> Value:
-        """`base` plus the compressed `change`, with the buffers of `whole`."""
-        count = self._trainable
-
-        def compute(base: np.ndarray, change: np.ndarray, whole: np.ndarray) -> np.ndarray:
-            return np.concatenate([base[:count] + self._compressor.apply(change[:count]), whole[count:]])
-
-        return self.fed.models.in_numpy(self._operation, (base, change, whole), self._size, compute)
-
-    def deliver(self, source: Site, to: Site, model: Value) -> Event:
-        if not self._settings.compress_download:
-            return self._transmit(source, to, model, self.fed.models.size)
-        copy, size = model, self.fed.models.size
-        if to in self._copies:
-            known = self._copies[to][1]
-            copy, size = (
-                self._shift(known, self.fed.models.combine((model, known), (1, -1)), model),
-                self._size,
-            )
-        transfer = self._transmit(source, to, model, size)
-        transfer.callbacks.append(lambda _: self._copies.update({to: (model, copy)}))
-        return transfer
-
-    def unpack(self, site: Site, model: Value) -> Value:
-        sent, copy = self._copies.get(site, (None, model))
-        return copy if sent is model else model
-
-    def pack(self, site: Site, model: Value, start: Value, trained: Value) -> Value:
-        if site is self.fed.hub:
-            return trained
-        combine = self.fed.models.combine
-        owed = [site.residual] if site.residual else []
-        change = combine([trained, start, *owed], [1, -1, *[1] * len(owed)])
-        update = self._shift(model, change, trained)
-        if self._settings.compression == "top-k":
-            site.residual = combine((change, update, model), (1, -1, 1))
-        update.samples, update.author = trained.samples, trained.author
-        return update
-
-
-class EncryptedWire(Wire):
-    """Each agency encrypts its model times its share of all samples, so the coordinator only has to add."""
-
-    def __init__(self, fed: "Federation", settings: Encryption) -> None:
-        super().__init__(fed)
-        self._name = settings.encryption
-        self._scheme = scheme = codecs.scheme(settings.encryption)
-        length = fed.models.blueprint.length
-        given = (settings.encrypt_rate, settings.add_rate, settings.decrypt_rate)
-        seconds = [4 * length / (rate or usual) for rate, usual in zip(given, scheme.rates, strict=True)]
-        self._encrypt_s, self._add_s, self._decrypt_s = seconds
-        self._fresh_size, self._summed_size = scheme.size(length), scheme.size(length, summed=True)
-        self._revealed: tuple[Value, Value] | None = None
-
-    @cached_property
-    def _keys(self) -> tuple[Any, Any]:
-        return self._scheme.keys()
-
-    @cached_property
-    def _all_samples(self) -> int:
-        return sum(agency.samples for agency in self.fed.agencies)
-
-    def open(self) -> Process:
-        fed, scheme = self.fed, self._scheme
-        # An agency with no samples yet may get some by exchange.
-        users = fed.members if getattr(fed.stage.protocol, "exchange", 0) else fed.agencies
-        self._dealer = KeyDealer(fed, users, scheme.public_key_size, scheme.secret_key_size)
-        # Where models are downloaded, each agency's waits for its own key, so an absent one holds up no other.
-        awaited = [fed.coordinator] if fed.stage.protocol.downloads else [fed.coordinator, *users]
-        yield fed.all(self._dealer.arrivals[site] for site in awaited)
-
-    def deliver(self, source: Site, to: Site, model: Value) -> Event:
-        def after(key: Event) -> Process:
-            yield key
-            return (yield self.deliver(source, to, model))
-
-        key = self._dealer.arrivals.get(to)
-        return (
-            super().deliver(source, to, model) if key is None or key.processed else self.fed.start(after(key))
-        )
-
-    def close(self, holder: Site) -> Process:
-        reader = self._dealer.holder()
-        yield holder.transmit(reader, self._summed_size, "model")
-        yield reader.compute(self._decrypt_s, "decrypt")
-        return reader
-
-    def unpack(self, site: Site, model: Value) -> Value:
-        if model.sealed:
-            site.compute(self._decrypt_s, "decrypt")
-        return self.reveal(model)
-
-    def pack(self, site: Site, model: Value, start: Value, trained: Value) -> Value:
-        share = trained.samples / self._all_samples
-
-        def encrypt(vector: Any) -> Any:
-            return self._keys[0].encrypt(vector.astype(float) * share)
-
-        update = self.fed.cache.derive(("encrypt", self._name, share), (trained,), self._fresh_size, encrypt)
-        update.samples, update.author, update.sealed = trained.samples, trained.author, True
-        return update
-
-    def finish(self, site: Site, training: Event, update: Value) -> Event:
-        return site.compute(self._encrypt_s, "encrypt", update)
-
-    def average(self, updates: Sequence[Value]) -> Value:
-        def add(*ciphertexts: Any) -> Any:
-            return self._keys[1].add(list(ciphertexts))
-
-        total = self.fed.cache.derive(("add",), updates, self._summed_size, add)
-        total.sealed = True
-        total.ready = self.fed.coordinator.compute(self._add_s * len(updates), "add")
-        return total
-
-    def reveal(self, model: Value) -> Value:
-        if not model.sealed:
-            return model
-        # Every agency decrypts the same sum to the same numbers, so the host does it once.
-        if self._revealed is None or self._revealed[0] is not model:
-            scale = self._all_samples / model.samples
-
-            def decrypt(ciphertext: Any) -> Any:
-                return self.fed.models.learner.from_numpy(self._keys[0].decrypt(ciphertext) * scale)
-
-            plain = self.fed.cache.derive(("decrypt", scale), (model,), self.fed.models.size, decrypt)
-            self._revealed = (model, plain)
-        return self._revealed[1]
-
-
-def wire_for(fed: "Federation", settings: object) -> Wire:
-    if isinstance(settings, Encryption) and settings.encryption != "none":
-        return EncryptedWire(fed, settings)
-    if isinstance(settings, Compression) and settings.compression != "none":
-        return CompressedWire(fed, settings)
-    return Wire(fed)
+    def _send_after(self, event: Event, *arguments: Any) -> Process:
+        yield event
+        return (yield self.send(*arguments))

@@ -1,138 +1,117 @@
-"""Handles: models that can travel and be charged for, whether or not their numbers exist.
+"""Values: models and other vectors that travel and are charged for, whether or not their numbers exist."""
 
-A key hashes the operation, its arguments and its parents' keys, and never a time or a bandwidth.
-Numbers leave a handle only by keyed reads, so a run whose reads are all known needs no training.
-"""
-
-from collections import deque
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
-from typing import Any, Literal, TypeVar
+from typing import Any, NamedTuple
 
-T = TypeVar("T")
-Mode = Literal["timing", "replay", "real"]
-Answers = dict[bytes, Any]
-"""The scalars that reads have returned, by key. Points of a sweep share one."""
+from simpy import Event
 
-_PENDING, _DROPPED = object(), object()
+EVERYWHERE = ""
+"""The place of what any site can build from the seed."""
+
+KINDS = ("model", "difference", "state")
+CIPHERTEXT = "ciphertext"
 
 
-class Miss(BaseException):
-    """A replay asked for a number that no earlier run has read. It is no error, so nothing may catch it."""
+class Form(NamedTuple):
+    kind: str | None
+    length: int
+    size: float
 
 
 class Value:
-    """A model, or an optimizer's state. It has no pointer to its parents, so old values are freed."""
+    """A frozen vector with a place. Only this package reads its underscored parts.
 
-    __slots__ = ("author", "key", "ready", "samples", "sealed", "serial", "size", "value")
-
-    def __init__(self, key: bytes, size: float, serial: int) -> None:
-        self.key, self.size, self.serial = key, size, serial
-        self.value: Any = None
-        self.samples = 0  # its weight in an average
-        self.author: str | None = None
-        self.sealed = False  # encrypted
-        self.ready: Any = None  # the job that is still making it, if any
-
-
-def digest(*parts: object) -> bytes:
-    return blake2b(repr(parts).encode(), digest_size=16).digest()
-
-
-class Cache:
-    """Makes handles for one pass of a run, and remembers what each descends from.
-
-    A `real` pass computes values and fills `answers`; a `replay` reads from them; a `timing` pass reads
-    nothing. Training waits in a queue until a value is needed, so that agencies train side by side.
+    `_at` has each site that holds it, its maker first. A site that got it through a codec holds other
+    numbers, and its entry is the value that has them. No value points to its parents, so old ones are freed.
     """
 
-    def __init__(self, mode: Mode, answers: Answers) -> None:
-        self.real, self.keyed = mode == "real", mode != "timing"
-        self.answers = answers
-        self.provisional = False  # this pass had to wait for answers, so its times are not the run's
-        self._parents: list[list[int]] = []
-        self._trainings: list[tuple[Value, Value, Any]] = []
-        self._train: Callable[[list[Any]], list[tuple[Any, Any]]] | None = None
-        self._followers: deque[tuple[Value, Callable[..., Any], Sequence[Value]]] = deque()
+    __slots__ = ("_at", "_form", "_key", "_serial", "_vector", "_weight")
 
-    def derive(
-        self, operation: tuple, parents: Sequence[Value], size: float, compute: Callable[..., Any] | None
-    ) -> Value:
-        """A handle whose value, where values exist, is `compute` of its parents' values."""
-        handle = Value(self._key(operation, parents) if self.keyed else b"", size, len(self._parents))
-        self._parents.append([parent.serial for parent in parents])
-        if self.real and compute is not None:
-            if any(parent.value is _PENDING for parent in parents):
-                handle.value = _PENDING
-                self._followers.append((handle, compute, parents))
-            else:
-                handle.value = compute(*(parent.value for parent in parents))
-        return handle
+    def __init__(self, key: str, serial: int, form: Form, weight: float, site: str) -> None:
+        self._key, self._serial, self._form, self._weight = key, serial, form, weight
+        self._at: dict[str, Value | None] = {site: None}
+        self._vector: Any = None
 
-    def queue_training(
-        self,
-        update: Value,
-        state: Value,
-        parents: Sequence[Value],
-        job: Callable[..., Any],
-        train: Callable[[list[Any]], list[tuple[Any, Any]]],
-    ) -> None:
-        """Fill `update` and `state` later, with what `train` returns for `job` of the parents' values."""
-        if train != self._train or any(parent.value is _PENDING for parent in parents):
-            self.flush()
-        self._train = train
-        update.value = state.value = _PENDING
-        self._trainings.append((update, state, job(*(parent.value for parent in parents))))
+    @property
+    def length(self) -> int:
+        return self._form.length
 
-    def drop(self, update: Value) -> None:
-        """Spare the host a training that was cancelled."""
-        if update.value is _PENDING:
-            update.value = _DROPPED
+    @property
+    def size(self) -> float:
+        """Its bytes, before any codec."""
+        return self._form.size
 
-    def flush(self) -> None:
-        wanted = [entry for entry in self._trainings if entry[0].value is _PENDING]
-        self._trainings = []
-        if wanted:
-            assert self._train is not None
-            for (update, state, _), values in zip(
-                wanted, self._train([job for *_, job in wanted]), strict=True
-            ):
-                update.value, state.value = values
-        while self._followers:
-            handle, compute, parents = self._followers.popleft()
-            dropped = any(parent.value is _DROPPED for parent in parents)
-            handle.value = _DROPPED if dropped else compute(*(parent.value for parent in parents))
+    @property
+    def samples(self) -> float:
+        """Its weight in an average."""
+        return self._weight
 
-    def read(self, operation: tuple, handles: Sequence[Value], compute: Callable[..., T]) -> T:
-        """A few numbers about some handles, such as an accuracy."""
-        key = self._key(operation, handles)
-        if key not in self.answers:
-            if not self.real:
-                raise Miss
-            if any(handle.value is _PENDING for handle in handles):
-                self.flush()
-            self.answers[key] = compute(*(handle.value for handle in handles))
-        return self.answers[key]
+    def __fingerprint__(self) -> str:
+        return self._key
 
-    def name_of(self, handles: Sequence[Value]) -> str:
-        """A name that is the same wherever these models were learned in the same way."""
-        return self._key((), handles).hex()
 
-    def first_descendants(self, groups: Sequence[Sequence[int]]) -> list[int]:
-        """For each serial number, the first of these groups that descends from it; past the last if none does."""
-        first = [len(groups)] * len(self._parents)
-        for rank in reversed(range(len(groups))):
-            for serial in groups[rank]:
-                first[serial] = rank
-        # Parents are older than their children, so one backward sweep reaches them all.
-        for serial in reversed(range(len(first))):
-            rank = first[serial]
-            for parent in self._parents[serial]:
-                if rank < first[parent]:
-                    first[parent] = rank
-        return first
+class Update(Value):
+    """A model as training left it."""
 
-    @staticmethod
-    def _key(operation: tuple, parents: Sequence[Value]) -> bytes:
-        text = repr(operation).encode() + b"".join([parent.key for parent in parents])
-        return blake2b(text, digest_size=16).digest()
+    __slots__ = ("_loss", "_read")
+    _loss: float
+    _read: Callable[..., Any]
+
+    @property
+    def loss(self) -> float:
+        """The mean of its batches' losses, each taken before its step."""
+        return self._read("loss", (), [self], lambda _: self._loss)
+
+
+def expect(thing: object, kind: type, what: str) -> None:
+    if not isinstance(thing, kind):
+        hint = "; is a `yield` missing?" if isinstance(thing, Event) else ""
+        hint = "; does each task `return` its model?" if thing is None and kind is Value else hint
+        raise TypeError(f"it needs {what}, not {type(thing).__name__}{hint}")
+
+
+def holds(site: str, value: Value) -> bool:
+    return site in value._at or EVERYWHERE in value._at
+
+
+def maker(value: Value) -> str:
+    return next(iter(value._at))
+
+
+def arrive(site: str, value: Value, version: Value) -> None:
+    value._at[site] = None if version is value else version
+
+
+def versions(site: str, values: Sequence[Value], in_the_clear: bool = True) -> list[Value]:
+    """The values as this site has them. One that never arrived would give too short a time, and no sign."""
+    try:
+        found = [value._at[site] or value for value in values]
+    except (AttributeError, KeyError):
+        for value in values:
+            expect(value, Value, "a model")
+            if not holds(site, value):
+                raise ValueError(
+                    f"{site} does not have this model, which {maker(value)} made; `yield` a `send` to it first"
+                ) from None
+        found = [value._at.get(site) or value for value in values]
+    if in_the_clear:
+        for version in found:
+            if version._form.kind is CIPHERTEXT:
+                raise ValueError(f"{site} has no secret key, so it can only average encrypted models")
+    return found
+
+
+def common_holders(values: Sequence[Value]) -> list[str]:
+    expect(values, Sequence, "a list of models")
+    if not values:
+        raise ValueError("there are no models to work on")
+    holders = None
+    for value in values:
+        expect(value, Value, "a model")
+        if EVERYWHERE not in value._at:
+            holders = [site for site in holders or value._at if site in value._at]
+            if not holders:
+                raise ValueError(
+                    "no site has all of these models; `yield` a `send` of each to one site first"
+                )
+    return holders or [EVERYWHERE]

@@ -15,6 +15,10 @@ class Work(NamedTuple):
     epochs: int = 0
     samples: int = 0
 
+    def check(self) -> None:
+        if sorted(self)[:2] != [0, 0] or type(max(self)) is not int or not any(self):
+            raise ValueError(f"{self} needs one whole number above zero")
+
     def drawn(self, shard_size: int, batch_size: int) -> int:
         """The samples that this work draws, and is charged for. A batch is capped at the shard."""
         return self.samples + self.epochs * shard_size + self.steps * min(batch_size, shard_size)
@@ -32,6 +36,11 @@ class Work(NamedTuple):
         # Work in epochs ends each one with a short batch, so that every sample is used exactly once.
         ends = np.arange(start + 1, start + count)
         return np.split(order[start : start + count], ends[ends % shard_size % batch_size == 0] - start)
+
+
+def drawn_count(fraction: float, agencies: int) -> int:
+    """How many agencies a round asks."""
+    return max(1, round(fraction * agencies))
 
 
 def pieces(epochs: int, shard_size: int, batch_size: int, every: int | None) -> Iterator[tuple[int, Work]]:

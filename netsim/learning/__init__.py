@@ -1,31 +1,12 @@
 """Models and their training. Nothing here knows of time, and only `neural` imports torch."""
 
 from netsim.errors import InputError
-from netsim.learning.base import Learner, measure_rate
-from netsim.learning.blueprints import Blueprint, blueprint
+from netsim.learning.base import Arithmetic, Learner, measure_rate
+from netsim.learning.blueprints import Blueprint, blueprint, weights_checksum
 from netsim.learning.interface import Dataset, Encoder, Job, Score, Shard, State, Vector
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import set_threads
 from netsim.learning.usage import devices_used, note_device
-
-__all__ = [
-    "Blueprint",
-    "Dataset",
-    "Encoder",
-    "Job",
-    "Learner",
-    "ModelSettings",
-    "Score",
-    "Shard",
-    "State",
-    "TrainingSettings",
-    "Vector",
-    "blueprint",
-    "devices_used",
-    "learner",
-    "measure_rate",
-    "set_threads",
-]
 
 
 def learner(

@@ -10,20 +10,43 @@ import numpy as np
 from netsim.errors import Diverged, InputError
 from netsim.learning.blueprints import Blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, Score, Shard, State, Vector
+from netsim.metrics import TASKS
 
 # Room for the shards, their pool and their exchanged samples, in copies of the data set.
 _RESIDENT_COPIES = 4
 
 
-class Learner(ABC):
+class Arithmetic:
+    """Sums of vectors, which is all that consensus needs where there is no data."""
+
+    dtype: type[np.floating] = np.float64
+
+    def combine(self, vectors: Sequence[Vector], coefficients: Sequence[float] | np.ndarray) -> Vector:
+        """Σ cᵢ·vᵢ, added in the order given."""
+        total = np.zeros(len(vectors[0]), self.dtype)
+        # Evaluation reports a model that has diverged.
+        with np.errstate(over="ignore", invalid="ignore"):
+            for vector, coefficient in zip(vectors, coefficients, strict=True):
+                total += float(coefficient) * vector
+        return self._frozen_vector(total)
+
+    def from_numpy(self, array: np.ndarray) -> Vector:
+        return self._frozen_vector(np.array(array, self.dtype).reshape(-1))
+
+    def _frozen_vector(self, array: np.ndarray) -> Vector:
+        array.flags.writeable = False
+        return array
+
+
+class Learner(Arithmetic, ABC):
     """Trains and scores one kind of model on one data set. Models come and go as vectors."""
 
-    dtype: type[np.floating]
     divergence_advice: str
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset, encoder: Encoder | None) -> None:
         self.blueprint = blueprint
         self.dataset = dataset
+        self.task = TASKS[dataset.task]
         self.classifies = dataset.task == "classification"
         self._upstream = encoder
         self._shards: dict[str, tuple[Any, Any]] = {}
@@ -56,12 +79,13 @@ class Learner(ABC):
         """The score of `predict` on `test`, which by default is the data set's."""
         test = test or self.dataset.test
         predictions, labels = self._predictions(members, self._tested(test), test.target_scale), test.labels()
+        value = self.task.metric.measure(predictions, labels)
         if not self.classifies:
-            return Score(float(np.sqrt(np.mean(np.square(predictions - labels)))), None)
+            return Score(value, None)
         right = predictions == labels
         hits, totals = (np.bincount(labels, counted, self.dataset.outputs) for counted in (right, None))
         with np.errstate(invalid="ignore"):
-            return Score(float(right.mean()), tuple((hits / totals).tolist()))
+            return Score(value, tuple((hits / totals).tolist()))
 
     def encoder(self, vector: Vector) -> Encoder:
         """From the data set's features to this model's last hidden layer, through any earlier encoder."""
@@ -71,18 +95,6 @@ class Learner(ABC):
                 "followed by a dense layer that gives its output"
             )
         return lambda features: self._last_hidden(vector, self._inputs(features)).astype(np.float32)
-
-    def combine(self, vectors: Sequence[Vector], coefficients: Sequence[float] | np.ndarray) -> Vector:
-        """Σ cᵢ·vᵢ, added in the order given."""
-        total = np.zeros(self.blueprint.length, self.dtype)
-        # Evaluation reports a model that has diverged.
-        with np.errstate(over="ignore", invalid="ignore"):
-            for vector, coefficient in zip(vectors, coefficients, strict=True):
-                total += float(coefficient) * vector
-        return self._frozen_vector(total)
-
-    def from_numpy(self, array: np.ndarray) -> Vector:
-        return self._frozen_vector(np.array(array, self.dtype).reshape(self.blueprint.length))
 
     @abstractmethod
     def _prepare(self, features: np.ndarray) -> Any:
@@ -105,10 +117,6 @@ class Learner(ABC):
     def _for_scoring(self, features: np.ndarray) -> Any:
         """What `_outputs` takes: all that can be computed before the vector is known."""
         return self._inputs(features)
-
-    def _frozen_vector(self, array: np.ndarray) -> Vector:
-        array.flags.writeable = False
-        return array
 
     def _tested(self, test: Shard) -> Any:
         """Every agency may prepare the test set in its own way. They come in turn, so the first few stay."""

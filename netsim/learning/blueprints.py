@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+from netsim.checksums import digest
 from netsim.errors import InputError, some
+from netsim.fingerprints import fingerprint
 from netsim.learning.architectures import BUILT_IN, layers
 from netsim.learning.interface import Dataset
 from netsim.learning.settings import BATCH_SIZE, ModelSettings
@@ -75,8 +77,7 @@ def blueprint(
         return _rvfl(model.hidden or 500, shape, dataset)
     if isinstance(name, str) and name in BUILT_IN:
         return _built_in(name, model.hidden, shape, dataset.outputs)
-    checksum = name.checksum() if isinstance(name, UserFunction) else ""
-    return _measured(name, checksum, shape, dataset.outputs, batch_size)
+    return _measured(name, shape, dataset.outputs, batch_size)
 
 
 def _rvfl(hidden: int, shape: tuple[int, ...], dataset: Dataset) -> Blueprint:
@@ -100,10 +101,21 @@ def _built_in(name: str, hidden: int | None, shape: tuple[int, ...], outputs: in
 
 
 @lru_cache(maxsize=32)
-def _measured(
-    name: str | UserFunction, checksum: str, shape: tuple[int, ...], outputs: int, batch_size: int
-) -> Blueprint:
-    """`checksum` is here for the cache, so that an edited file is measured again."""
+def _measured(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
     from netsim.learning.neural.measure import measure
 
     return measure(name, shape, outputs, batch_size)
+
+
+@lru_cache(maxsize=32)
+def weights_checksum(name: UserFunction, shape: tuple[int, ...], outputs: int) -> str:
+    """That of the module as the function builds it, since it may load a file or download one."""
+    from netsim.learning.neural.build import build
+    from netsim.learning.neural.runtime import seeded, workers
+
+    def checksum() -> str:
+        with seeded(0):
+            module = build(name, None, shape, outputs)
+        return digest(*map(fingerprint, [*module.parameters(), *module.buffers()]))
+
+    return workers.run(checksum)

@@ -9,7 +9,8 @@ Vector: TypeAlias = np.ndarray
 """A model's value, flat and read-only: its trainable parameters, then its buffers."""
 
 State: TypeAlias = Any
-"""What an agency keeps between jobs: its optimizer's moments, or RVFL's P. Never changed in place."""
+"""What an agency keeps between jobs: its optimizer's moments, or RVFL's P, and the last job's `loss`. Never
+changed in place."""
 
 Encoder: TypeAlias = Callable[[np.ndarray], np.ndarray]
 """A frozen feature extractor, from a data set's features to one row for each sample."""
@@ -49,10 +50,12 @@ class Job(NamedTuple):
     shard: Shard
     batches: Sequence[np.ndarray]
     seed: int
+    hook: Callable[[], Callable[[np.ndarray, np.ndarray], np.ndarray]] | None = None
+    """Gives what turns a gradient and the weights into the gradient to follow."""
 
 
 class Score(NamedTuple):
-    """Accuracy or RMSE. A class with no test sample has an accuracy of NaN."""
+    """By the task's metric. A class with no test sample has an accuracy of NaN."""
 
     value: float
     per_class: tuple[float, ...] | None

@@ -9,12 +9,13 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
+from netsim.errors import RunError
 from netsim.learning.base import Learner
 from netsim.learning.blueprints import Blueprint
 from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
@@ -30,6 +31,11 @@ _libraries = cache(ThreadpoolController)
 def _one_blas_thread() -> AbstractContextManager[Any]:
     """The order in which BLAS adds depends on how many threads it has."""
     return _libraries().limit(limits=1, user_api="blas")
+
+
+class Solved(NamedTuple):
+    root: np.ndarray
+    loss: np.float64
 
 
 class RvflLearner(Learner):
@@ -75,19 +81,23 @@ class RvflLearner(Learner):
         """One update for all the job's batches, which equals an update for each in turn."""
         if not len(job.batches):
             return job.weights, job.state
+        if job.hook:
+            raise RunError("rvfl is solved in closed form, so it has no gradient for a hook")
         beta = job.weights.reshape(self._units, -1)
         if job.state is None:
             root = math.sqrt(self._ridge) * np.eye(self._units, order="F")
         else:
-            root = job.state.copy(order="F")
-        pull = np.zeros_like(beta)
-        for rows in _blocks(np.concatenate(job.batches)):
+            root = job.state.root.copy(order="F")
+        pull, squares, samples = np.zeros_like(beta), 0.0, np.concatenate(job.batches)
+        for rows in _blocks(samples):
             hidden = self._hidden(inputs[rows])
-            pull += hidden.T @ (targets[rows] - hidden @ beta)
+            errors = targets[rows] - hidden @ beta
+            pull += hidden.T @ errors
+            squares += np.vdot(errors, errors)
             panel = min(self._units, 8 if len(rows) < 64 else 16)
             root, *_ = lapack.dtpqrt(0, panel, root, hidden, overwrite_a=True)
         change, _ = lapack.dpotrs(root, pull)
-        return self.from_numpy(beta + change), root
+        return self.from_numpy(beta + change), Solved(root, np.float64(squares / len(samples)))
 
     def _hidden(self, inputs: np.ndarray) -> np.ndarray:
         # This form of the sigmoid cannot overflow.

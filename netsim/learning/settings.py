@@ -22,14 +22,10 @@ def _model_name(value: Any, info: ValidationInfo) -> str | UserFunction:
     return value.strip().casefold()
 
 
-def _written(name: str | UserFunction) -> str:
-    return f"{name.file}:{name.name}" if isinstance(name, UserFunction) and name.file else str(name)
-
-
 ModelName = Annotated[
     str | UserFunction,
     PlainValidator(_model_name),
-    PlainSerializer(lambda name: name if isinstance(name, str) else _written(name), when_used="json"),
+    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["cnn", "resnet18", "my.py:make_model"]}),
 ]
 

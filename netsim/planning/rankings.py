@@ -81,7 +81,7 @@ def _protocols(trials: Trials) -> Iterator[tuple[str, dict[str, Any]]]:
     samples = sum(counts)
     if not stage.protocol.needs_values:
         whole = setup.stopping_at_target(False)
-        samples = simulate(whole, (), {}, timing_only=True).journal.samples_trained or samples
+        samples = simulate(whole, (), {}, timing_only=True).record.samples_trained or samples
     epochs, step = (
         max(1, round(samples / sum(counts))),
         sum(min(stage.training.batch_size, n) for n in counts),

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from netsim.errors import InputError, RunError
-from netsim.federation import Answers, Setup
+from netsim.federation import Setup
+from netsim.federation.cache import Answers
 from netsim.scenario.resolving import check, prepare
 from netsim.scenario.sweep import assign, split_key
 from netsim.scenario.validation import validate
@@ -51,34 +52,31 @@ class Trials:
                 "evaluation.target needs real data and a real model; remove it to plan the time to finish"
             )
         self._answers: Answers = {}
+        self._functions, self._declared = study.functions, point.timing_only
 
     @property
     def goal(self) -> str:
         if self.target is None:
             return "finish"
-        return (
-            f"reach {self.target:.4g} RMSE"
-            if self.base.metric == "rmse"
-            else f"reach {100 * self.target:.4g}% accuracy"
-        )
+        return f"reach {self.base.metric.show(self.target, 4)}"
 
     def with_settings(self, overrides: dict[str, Any]) -> Setup:
         table = self.table
         for key, value in overrides.items():
             table = assign(table, split_key(key), value)
-        setup = prepare(validate(table, self._folder, set()))
+        setup = prepare(validate(table, self._folder, set(), self._functions))
         check(setup, timing_only=False)
         return setup
 
     def run(self, setup: Setup, limit: float = math.inf) -> Run:
         setup = setup.stopping_at_target(self.target is not None)
-        timing_only = self.target is None and not any(stage.protocol.needs_values for stage in setup.stages)
+        needs_values = self.target is not None or any(stage.protocol.needs_values for stage in setup.stages)
         run = simulate(
             setup,
             self.scenario.traffic,
             self._answers,
-            timing_only=timing_only,
-            give_up=lambda journal: journal.latest is not None and journal.latest.row["time_s"] > limit,
+            timing_only=self._declared or not needs_values,
+            give_up=lambda record: record.latest is not None and record.latest.row["time_s"] > limit,
         )
         if run.error and not isinstance(run.error, RunError):
             raise RunError(explain(run.error)) from run.error
@@ -90,11 +88,13 @@ class Trials:
         now = run.simulation.env.now
         if run.error:
             return Trial(math.inf, str(run.error))
-        if now > limit and not run.journal.reached:
+        if now > limit and not run.record.reached:
             return Trial(math.inf, f"slower than {show(limit, 's')}")
-        if self.target is not None and not run.journal.reached:
-            return Trial(math.inf, f"ends at {setup.metric} {run.journal.metrics[-1][setup.metric]:.4g}")
-        if self.target is None and (skipped := run.journal.skipped_rounds):
+        if self.target is not None and not run.record.reached:
+            return Trial(
+                math.inf, f"ends at {setup.metric.show(run.record.metrics[-1][setup.metric.name], 4)}"
+            )
+        if self.target is None and (skipped := run.record.skipped_rounds):
             return Trial(math.inf, f"has no answer in {skipped:,} of its rounds")
         busiest = max(run.simulation.compute_seconds().items(), key=lambda item: item[1], default=("", 0.0))
         return Trial(now, busiest=busiest)

@@ -15,7 +15,8 @@ from simpy import Event
 
 from netsim.consensus import relative_disagreement, relative_error
 from netsim.errors import Diverged, RunError
-from netsim.federation import Federation, Miss, Process, Site, Value, digest
+from netsim.federation import Federation, Process, Site, Value
+from netsim.fingerprints import fingerprint
 from netsim.protocols.mixing import Mixer, Node
 
 AGREED_WITHIN = 1e-4
@@ -44,19 +45,20 @@ class Agreement:
         self._began: dict[int, float] = {}
         self._initial: list[Value] = []  # the models that the current batch began with
         if iterations is None:
-            start = fed.initial_model().key if fed.setup.dataset else fed.models.random_vector("").key
-            shards = [(agency.name, agency.shard and agency.shard.key) for agency in fed.agencies]
-            self._key = digest(start, fed.stage.training, shards, mixer.key, mixer.changing, tolerance)
+            accelerated = mixer.chebyshev is not None
+            self._key = fingerprint(
+                (fed.initial_model(), fed.agencies, mixer.weights, accelerated, mixer.changing, tolerance)
+            )
 
     def reach(self, agency: Site, model: Value, batch: int) -> Process:
         """Take `agency` through one averaging. Returns its model and the number of iterations."""
-        if self._iterations and not self._fed.cache.keyed:
+        if self._iterations and self._fed.timing_only:
             return (yield from self._mixer.mix(agency, model, batch, self._iterations)), self._iterations
         self._began.setdefault(batch, self._fed.now)
         node = self._mixer.node(agency, model, batch)
         if self._diameter is not None:
             yield from self._until_votes_agree(agency, node, batch, self._diameter)
-        elif known := self._iterations or self._fed.cache.answers.get(digest(self._key, batch)):
+        elif known := self._iterations or self._fed.recall(self._key, batch):
             for _ in range(known):
                 yield from node.iterate()
                 self._observe(agency, node, batch)
@@ -69,17 +71,13 @@ class Agreement:
 
         On a fixed graph it serves only to learn the count, and the run is then timed again with no barrier.
         """
-        cache = self._fed.cache
-        if not self._mixer.changing:
-            if not cache.real:
-                raise Miss
-            cache.provisional = True
+        remember = None if self._mixer.changing else self._fed.rehearse()
         for _ in self._attempts():
             yield from node.iterate()
             if (yield self._observe(agency, node, batch)):
                 break
-        if not self._mixer.changing:
-            cache.answers[digest(self._key, batch)] = node.iteration
+        if remember:
+            remember(node.iteration, self._key, batch)
 
     def _until_votes_agree(self, agency: Site, node: Node, batch: int, diameter: int) -> Process:
         """Bit k of a vote says that every node within k hops passed the test k iterations ago.
@@ -90,24 +88,15 @@ class Agreement:
         for _ in self._attempts():
             heard = yield from node.iterate(vote, vote_size=-(-diameter // 8))
             self._observe(agency, node, batch)
-            vote = reduce(and_, heard, vote) << 1 | self._passes_own_test(node)
+            vote = reduce(and_, heard, vote) << 1 | self._passes_own_test(agency, node)
             if vote >> diameter:
                 break
 
-    def _passes_own_test(self, node: Node) -> bool:
+    def _passes_own_test(self, agency: Site, node: Node) -> bool:
         """What a node can tell from the models that it has seen."""
-        read = self._fed.cache.read
         if self._tolerance:
-            return read(("change",), (node.previous, node.model), self._squared_change) <= self._tolerance
-
-        def lengths(model: Any, *mixed: Any) -> list[float]:
-            # Under acceleration the change says little, so the residual Wx − x is taken from the messages.
-            residual = sum(w * (other - mixed[0]) for w, other in zip(node.row, mixed, strict=True))
-            return [math.sqrt(np.square(vector).sum()) for vector in (residual, model - mixed[0], model)]
-
-        residual, change, length = read(
-            ("lengths", node.row), (node.model, node.previous, *node.heard), lengths
-        )
+            return self._is_small(agency.read(_squared_change, node.previous, node.model))
+        residual, change, length = agency.read(_lengths, node.model, node.previous, *node.heard, row=node.row)
         # The bound is on all the nodes' errors together, and they may all sit at one node.
         error = math.sqrt(len(self._fed.agencies)) * (residual / self._mixer.spectral_gap + change)
         return error <= AGREED_WITHIN * length
@@ -130,23 +119,31 @@ class Agreement:
             before, after = ([seen.steps[site][side] for site in fed.agencies] for side in (0, 1))
             if node.iteration == 1:
                 self._initial = before
-            change, error, disagreement = fed.cache.read(
-                ("spread",), [*self._initial, *before, *after], self._spread
-            )
+            change, error, disagreement = fed.observe(_spread, *self._initial, *before, *after)
             row = {"step": batch + 1, "iteration": node.iteration, "time_s": fed.now - self._began[batch]}
-            fed.journal.convergence.append(row | {"disagreement": disagreement})
-            seen.complete.succeed(change <= self._tolerance if self._tolerance else error <= AGREED_WITHIN)
+            fed.note_convergence(**row, disagreement=disagreement)
+            seen.complete.succeed(self._is_small(change) if self._tolerance else error <= AGREED_WITHIN)
         return seen.complete
 
-    def _spread(self, *vectors: Any) -> tuple[float, float, float]:
-        initial, before, after = np.split(np.stack(vectors), 3)
-        change = self._squared_change(before, after)
-        if not np.isfinite(change):
-            raise Diverged("consensus produced values that are not finite")
-        return change, relative_error(after), float(relative_disagreement(after, initial))
+    def _is_small(self, squared_change: float) -> bool:
+        """As in the paper, β counts in the target's own units."""
+        return squared_change * self._fed.target_deviation**2 <= (self._tolerance or 0)
 
-    def _squared_change(self, before: Any, after: Any) -> float:
-        """The greatest of any node. As in the paper, β counts in the target's own units."""
-        fed = self._fed
-        deviation = fed.models.preparations.at(None).target_scale[1] if fed.setup.dataset else 1
-        return float(np.square(after - before).sum(axis=-1).max()) * deviation**2
+
+def _spread(*vectors: Any) -> tuple[float, float, float]:
+    initial, before, after = np.split(np.stack(vectors), 3)
+    change = _squared_change(before, after)
+    if not np.isfinite(change):
+        raise Diverged("consensus produced values that are not finite")
+    return change, relative_error(after), float(relative_disagreement(after, initial))
+
+
+def _squared_change(before: Any, after: Any) -> float:
+    """The greatest of any node."""
+    return float(np.square(after - before).sum(axis=-1).max())
+
+
+def _lengths(model: Any, *mixed: Any, row: list[float]) -> list[float]:
+    # Under acceleration the change says little, so the residual Wx − x is taken from the messages.
+    residual = sum(w * (other - mixed[0]) for w, other in zip(row, mixed, strict=True))
+    return [math.sqrt(np.square(vector).sum()) for vector in (residual, model - mixed[0], model)]

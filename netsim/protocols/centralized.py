@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from netsim import data
-from netsim.errors import RunError
 from netsim.federation import (
     Federation,
     Process,
@@ -12,18 +10,13 @@ from netsim.federation import (
     Setup,
     Stage,
     Workload,
-    collect,
     evaluated_training,
+    pool_data,
 )
 
 
 def centralized(fed: Federation, settings: "Centralized") -> Process:
-    shards = yield fed.all(collect(fed, agency) for agency in fed.members)
-    fed.journal.data_moved_s = fed.now
-    if not any(shard.count for shard in shards):
-        raise RunError("the release and curation policies leave the coordinator no samples to train on")
-    fed.coordinator.shard = data.pool(shards)
-    fed.models.preparations.pool(fed.coordinator.shard)
+    yield from pool_data(fed)
     model = fed.initial_model()
     for step, work in fed.pieces(fed.coordinator, settings.epochs):
         model = yield fed.coordinator.train(model, work)
@@ -38,7 +31,7 @@ class Centralized(ProtocolSettings):
     """Passes over the pooled data."""
 
     step_unit = "step"
-    pooled = True
+    pooled = roundless = True
 
     def run(self, fed: Federation) -> Process:
         return centralized(fed, self)

@@ -1,7 +1,7 @@
 """Sequential RVFL learning by average consensus (Fierimonte et al., section 4)."""
 
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,7 +11,6 @@ from netsim.federation import (
     Federation,
     Process,
     Rounds,
-    Row,
     Setup,
     Site,
     Stage,
@@ -34,19 +33,20 @@ def consensus(fed: Federation, settings: "Consensus") -> Process:
             arrival = began + batch * (settings.batch_interval or 0)
             if arrival > fed.now:
                 yield fed.wait(arrival - fed.now)
-            if fresh := min(fed.batch_size, agency.samples - agency.position):
+            if fresh := min(batch_size, agency.samples - agency.drawn):
                 model = yield agency.train(model, Work(samples=fresh))
             model, iterations = yield from agreement.reach(agency, model, batch)
-            lag: Row = {"lag_s": fed.now - arrival} if settings.batch_interval else {}
+            lag: dict[str, Any] = {"lag_s": fed.now - arrival} if settings.batch_interval else {}
             fed.report(agency, model, iterations=iterations, **lag)
 
     def average(agency: Site) -> Process:
-        vector, iterations = yield from agreement.reach(agency, fed.models.random_vector(agency.name), 0)
+        vector, iterations = yield from agreement.reach(agency, agency.random_vector(), 0)
         fed.report(agency, vector, iterations=iterations)
 
+    batch_size = fed.stage.training.batch_size
     mixer = Mixer(fed, settings, in_one_piece=True)
     agreement = Agreement(fed, mixer, settings.iterations, settings.tolerance, settings.stopping)
-    began, batches = fed.now, -(-max(agency.samples for agency in fed.agencies) // fed.batch_size)
+    began, batches = fed.now, -(-max(agency.samples for agency in fed.agencies) // batch_size)
     yield fed.all((learn if fed.setup.dataset else average)(agency) for agency in fed.agencies)
 
 
@@ -67,6 +67,7 @@ class Consensus(Mixing):
     """The time between batches of data. By default all are there from the start."""
 
     step_unit = "batch"
+    needs_data = False
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -79,6 +80,10 @@ class Consensus(Mixing):
     @property
     def needs_values(self) -> bool:
         return self.iterations is None
+
+    @property
+    def observed(self) -> bool:
+        return self.needs_values and self.stopping == "global"
 
     def run(self, fed: Federation) -> Process:
         return consensus(fed, self)

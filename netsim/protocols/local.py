@@ -25,7 +25,7 @@ def local(fed: Federation, settings: "Local") -> Process:
                 model = yield agency.train(model, own[1])
             fed.report(agency, model, step)
 
-    fed.models.preparations.keep_apart()
+    fed.keep_apart()
     longest = list(fed.pieces(max(fed.agencies, key=lambda agency: agency.samples), settings.epochs))
     yield fed.all(learn(agency) for agency in fed.agencies)
 
@@ -38,6 +38,7 @@ class Local(ProtocolSettings):
     """Passes over each agency's shard."""
 
     step_unit = "step"
+    baseline = True
     coordinated = False
     downloads = False
 

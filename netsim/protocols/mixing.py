@@ -9,16 +9,7 @@ from simpy import Event
 
 from netsim.consensus import chebyshev, edge_weights, spectral_gap
 from netsim.errors import InputError, suggest
-from netsim.federation import (
-    Federation,
-    Process,
-    ProtocolSettings,
-    Setup,
-    Site,
-    Stage,
-    Value,
-    digest,
-)
+from netsim.federation import Federation, Process, ProtocolSettings, Setup, Site, Stage, Value
 from netsim.network import TOPOLOGIES
 from netsim.settings import Count, Keyword
 
@@ -84,10 +75,15 @@ def _bypassing(graph: Any, empty: list[str]) -> Any:
 
 
 class Mixer:
-    """With `in_one_piece`, an outage that would split the nodes is waited out. Without, each piece goes on."""
+    """With `in_one_piece`, an outage that would split the nodes is waited out. Without, each piece goes on.
 
-    def __init__(self, fed: Federation, settings: Mixing, in_one_piece: bool = False) -> None:
-        self._fed, self._in_one_piece = fed, in_one_piece
+    A `step` is for compressed messages, as in CHOCO-Gossip (Koloskova et al. 2019).
+    """
+
+    def __init__(
+        self, fed: Federation, settings: Mixing, in_one_piece: bool = False, step: float | None = None
+    ) -> None:
+        self._fed, self._in_one_piece, self.step = fed, in_one_piece, step
         graph, self.direct = settings.neighbours(fed.setup)
         self._graph = graph = _bypassing(
             graph, [site.name for site in fed.members if fed.setup.dataset and not site.samples]
@@ -97,7 +93,7 @@ class Mixer:
             graph,
             settings.weights,
             alpha=settings.alpha,
-            message_size=fed.models.size,
+            message_size=fed.stage.blueprint.size,
             accelerated=accelerated,
         )
         self.chebyshev = chebyshev(graph, weights) if accelerated else None
@@ -106,7 +102,6 @@ class Mixer:
         for (a, b), weight in zip(graph.edges, weights.tolist(), strict=True):
             if weight:
                 self.weights[a][b] = self.weights[b][a] = weight
-        self.key = digest(self.weights, accelerated) if fed.cache.keyed else b""
         self.changing = bool(fed.setup.layout.outages)
         self._usable: dict[tuple, bool] = {}
         self._isolated: dict[tuple, Event] = {}
@@ -162,7 +157,7 @@ class Mixer:
         """Alone, a node would run through every iteration in no time. It waits for a link or a neighbour."""
         peers = self.weights[name]
         if peers and not any((tag, peer, name) in self._usable or self._is_up(name, peer) for peer in peers):
-            probes = [self._fed.simulation.send(name, peer, 0, "probe") for peer in peers]
+            probes = [self._fed.site(name).transmit(self._fed.site(peer), 0, "probe") for peer in peers]
             woken = self._isolated[tag, name] = self._fed.env.event()
             yield self._fed.env.any_of([woken, *probes])
             self._isolated.pop((tag, name), None)
@@ -184,35 +179,31 @@ class Mixer:
         return True
 
     def _is_up(self, a: str, b: str) -> bool:
-        return self._fed.simulation.is_up(a, b, direct=self.direct and "bypass" not in self._graph[a][b])
+        return self._fed.is_up(
+            *map(self._fed.site, (a, b)), self.direct and "bypass" not in self._graph[a][b]
+        )
 
 
 class Node:
     """One agency's part in one averaging. It starts iteration t + 1 when it has iteration t from all."""
 
     def __init__(self, mixer: Mixer, fed: Federation, agency: Site, model: Value, turn: int) -> None:
-        self._mixer, self._fed, self._name, self._turn = mixer, fed, agency.name, turn
+        self._mixer, self._fed, self._site, self._turn = mixer, fed, agency, turn
         self.model = self.previous = model
         self.heard: list[Value] = []  # the neighbours' models that were mixed with `previous`
         self.iteration = 0
         self._use(mixer.weights[agency.name])
 
     def _use(self, weights: dict[str, float]) -> None:
-        self._peers = tuple(weights)
+        self._peers = list(map(self._fed.site, weights))
         self.row = [1 - sum(weights.values()), *weights.values()]
 
     def iterate(self, vote: int | None = None, vote_size: int = 0) -> Process:
         """Equation 3. A `vote` rides on each message, and the neighbours' votes are returned."""
-        mixer, fed, model = self._mixer, self._fed, self.model
-        tag = (fed.stage_number, self._turn, self.iteration)
+        mixer, site, model, tag = self._mixer, self._site, self.model, (self._turn, self.iteration)
         if mixer.changing:
-            self._use((yield from mixer.usable_weights(self._name, tag)))
-        if fed.journal.halted:
-            yield fed.env.event()
-        payload, size = (model, model.size) if vote is None else ((model, vote), model.size + vote_size)
-        heard = yield fed.simulation.swap(
-            self._name, self._peers, size, "consensus", tag, payload, mixer.direct
-        )
+            self._use((yield from mixer.usable_weights(site.name, tag)))
+        heard = yield site.swap(self._peers, model, tag, mixer.direct, vote, vote_size)
         votes = []
         if vote is not None:
             heard, votes = [model for model, _ in heard], [vote for _, vote in heard]
@@ -223,6 +214,11 @@ class Node:
                 [*models, self.previous],
                 [mixed * row[0] + own, *(mixed * w for w in row[1:]), before],
             )
-        self.previous, self.model = model, fed.models.combine(models, row)
+        elif mixer.step:
+            # Both ends of a link use the same two decoded copies, so the average is kept however coarse they are.
+            pulls = [mixer.step * weight for weight in row[1:]]
+            models += [site.uploaded(peer) for peer in self._peers]
+            row = [1, *pulls, *(-pull for pull in pulls)]
+        self.previous, self.model = model, site.combine(models, row)
         self.iteration += 1
         return votes

@@ -46,6 +46,9 @@ class Movement(Exchange, ProtocolSettings):
 
     step_unit = "visit"
 
+    def at_once(self, agencies: int) -> int:
+        return 1
+
     def run(self, fed: Federation) -> Process:
         return movement(fed, self)
 

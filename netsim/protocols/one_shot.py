@@ -41,6 +41,7 @@ class OneShot(Encryption, ProtocolSettings):
     """Average the weights, or keep every model and average their predictions."""
 
     downloads = False
+    roundless = True
 
     @model_validator(mode="after")
     def _can_be_fused(self) -> Self:
@@ -59,7 +60,7 @@ class OneShot(Encryption, ProtocolSettings):
         return training(setup, stage, Work(epochs=self.local_epochs)) + sending(stage, len(setup.trainers))
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
-        self.check_encryption(setup, timing_only)
+        self.check_encryption(setup.layout, timing_only)
 
     @property
     def leaves_one_model(self) -> bool:

@@ -77,19 +77,18 @@ class Synchronized(Encryption, Exchange, LocalTraining, ProtocolSettings):
             return 0
         return self.deadline
 
+    def at_once(self, agencies: int) -> int:
+        return drawn_count(self.fraction, agencies)
+
     def run(self, fed: Federation) -> Process:
         return synchronized(fed, self)
 
     def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
-        return (
-            visiting(setup, stage, self.local) * self.rounds * drawn_count(self.fraction, len(setup.trainers))
-        )
+        return visiting(setup, stage, self.local) * self.rounds * self.at_once(len(setup.trainers))
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)
-        self.check_encryption(setup, timing_only)
-        asked = drawn_count(
-            self.fraction, len(setup.layout.agencies) if self.exchange else len(setup.trainers)
-        )
+        self.check_encryption(setup.layout, timing_only)
+        asked = self.at_once(len(setup.layout.agencies if self.exchange else setup.trainers))
         if self.quorum and self.quorum > asked:
             raise InputError(f"protocol.quorum = {self.quorum}, but a round asks only {asked} agencies")

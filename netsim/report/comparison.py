@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from netsim.errors import InputError, suggest
+from netsim.metrics import METRICS
 from netsim.results.results import Results
 
 from .keys import DEFAULT, Key, read_keys, split_keys
@@ -15,7 +16,6 @@ from .keys import DEFAULT, Key, read_keys, split_keys
 Where: TypeAlias = Mapping[str, Any]
 """Values of swept keys, by column."""
 
-METRICS = ("accuracy", "rmse")
 BROKEN = ("diverged", "failed")
 _MEASURES = (
     *("time_s", "bytes_sent", "time_to_target_s", "iterations", "lag_s", "energy_j", "cost", "target"),
@@ -74,13 +74,18 @@ class Comparison:
         runs["setting"] = runs.groupby(columns, sort=False).ngroup() if columns else 0
         runs["point"] = runs.groupby(["setting", "label"], sort=False).ngroup()
         self.competitors: list[str] = runs["label"].drop_duplicates().tolist()
-        local = (runs["protocol"] == "local").groupby(runs["label"]).all()
+        local = self.having("baseline").groupby(runs["label"]).all()
         self.baselines: list[str] = [] if local.all() else local.index[local].tolist()
         self.points = self._fold()
 
     @classmethod
     def of(cls, results: Results) -> "Comparison":
         return results if isinstance(results, cls) else cls(results)
+
+    def having(self, trait: str) -> pd.Series:
+        """For each run, whether its protocol has this trait."""
+        traits = self.results.manifest["traits"]
+        return self.runs["protocol"].isin([name for name in traits if trait in traits[name]])
 
     def labels(self, naming: list[Key]) -> list[str]:
         """Each run's name, made of the given keys."""

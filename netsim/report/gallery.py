@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from netsim.metrics import METRICS
+
 from .comparison import Comparison, Where, has, metrics_of
 from .critical_path import bottleneck
 from .figures import style
@@ -91,7 +93,7 @@ def _having(study: Comparison, table: str, column: str, *, timing: bool) -> list
 
 
 def _learning(study: Comparison) -> Iterator[Plate]:
-    noun = " and ".join("RMSE" if name == "rmse" else name for name in metrics_of(study.points))
+    noun = " and ".join(METRICS[name].noun for name in metrics_of(study.points))
     noun = noun[:1].upper() + noun[1:]
     for x, name, against in (
         ("time", "time", "simulated time"),

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pandas as pd
 
 from netsim.errors import some
+from netsim.metrics import METRICS
 from netsim.units import show
 
 from .comparison import BROKEN, Comparison, Results, has, metrics_of, setbacks
@@ -58,7 +59,7 @@ def goal(points: pd.DataFrame) -> str:
     targets, metrics = points["target"].dropna().unique(), metrics_of(points)
     if len(targets) != 1 or len(metrics) != 1:
         return "the target" if len(targets) else ""
-    return f"{100 * targets[0]:.6g}% accuracy" if metrics == ["accuracy"] else f"RMSE {targets[0]:.6g}"
+    return METRICS[metrics[0]].show(targets[0], 6)
 
 
 def _fastest(study: Comparison, points: pd.DataFrame) -> str:
@@ -163,7 +164,7 @@ def _best_model(study: Comparison, points: pd.DataFrame) -> str:
     if len(metrics) != 1 or (goal(points) and not missed):
         return ""
     values = points[metrics[0]]
-    best = points.loc[values.idxmax() if metrics == ["accuracy"] else values.idxmin()]
+    best = points.loc[values.idxmax() if METRICS[metrics[0]].rising else values.idxmin()]
     if not missed and quality(best) == quality(featured):
         return ""
     outcome = f"{quality(best)} after {estimate(best, 'time_s', 's')}"
@@ -252,7 +253,7 @@ def _break_even(study: Comparison) -> str:
         return ""
     points, setting = study.select(None, free=[along.column])
     points = points[~points["label"].isin(study.baselines)]
-    central = points["label"][points["run"].isin(study.runs["run"][study.runs["protocol"] == "centralized"])]
+    central = points["label"][points["run"].isin(study.runs["run"][study.having("pooled")])]
     if central.nunique() != 1 or points["label"].nunique() < 3:
         return ""
     scores = points.pivot_table("score", along.column, "label", sort=False).sort_index()

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from .comparison import Comparison, Results, has, metrics_of, setbacks
-from .wording import ABSENT, estimate, number
+from netsim.metrics import METRICS
 
-_UNITS = {"accuracy": "%", "rmse": ""}
+from .comparison import Comparison, Results, has, metrics_of, setbacks
+from .wording import ABSENT, estimate, metric_of, number
 
 
 def table(results: Results) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def table(results: Results) -> pd.DataFrame:
             columns[header] = [estimate(row, column, unit) for row in rows]
 
     def add_quality(header: str, prefix: str) -> None:
-        if any(has(points, prefix + metric) for metric in _UNITS):
+        if any(has(points, prefix + metric) for metric in METRICS):
             columns[header] = [_quality(row, prefix) for row in rows]
 
     if has(points, "target"):
@@ -38,7 +38,7 @@ def table(results: Results) -> pd.DataFrame:
         columns["status"] = [setbacks(row) or "done" for row in rows]
     add("time", "time_s", "s")
     add("bytes", "bytes_sent", "B")
-    add_quality(" / ".join("RMSE" if name == "rmse" else name for name in metrics_of(points)), "")
+    add_quality(" / ".join(METRICS[name].noun for name in metrics_of(points)), "")
     if any(_quality(row, "worst_") not in (ABSENT, _quality(row, "")) for row in rows):
         add_quality("worst", "worst_")
     add("iterations", "iterations")
@@ -58,5 +58,5 @@ def table(results: Results) -> pd.DataFrame:
 
 
 def _quality(row: Any, prefix: str) -> str:
-    metric = "rmse" if math.isnan(row[prefix + "accuracy"]) else "accuracy"
-    return estimate(row, prefix + metric, _UNITS[metric])
+    metric = metric_of(row, prefix)
+    return estimate(row, prefix + metric.name, metric.unit) if metric else ABSENT

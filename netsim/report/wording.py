@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from netsim.metrics import METRICS, Metric
 from netsim.units import show
 
 ABSENT = "–"
@@ -42,9 +43,12 @@ def estimate(point: Any, column: str, unit: str = "") -> str:
 
 def quality(point: Any, prefix: str = "") -> str:
     """`97.1% accuracy` or `RMSE 4.27`, whichever the point has; empty with neither."""
-    if not math.isnan(point[prefix + "accuracy"]):
-        return f"{estimate(point, prefix + 'accuracy', '%')} accuracy"
-    return "" if math.isnan(point[prefix + "rmse"]) else f"RMSE {estimate(point, prefix + 'rmse')}"
+    metric = metric_of(point, prefix)
+    return metric.phrase(estimate(point, prefix + metric.name, metric.unit)) if metric else ""
+
+
+def metric_of(point: Any, prefix: str = "") -> Metric | None:
+    return next((metric for name, metric in METRICS.items() if not math.isnan(point[prefix + name])), None)
 
 
 def _two_digits(value: float) -> str:

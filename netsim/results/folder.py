@@ -47,6 +47,8 @@ class Store:
             except (ValueError, TypeError):
                 # A power cut can leave a renamed file empty. That point counts as missing.
                 continue
+            if integrity.changed_files(Path(), outcome.read):
+                continue
             outcomes.append(outcome)
             model = outcome.summary.get("model_file")
             if files is None:  # format 1
@@ -155,11 +157,9 @@ def _occupant(folder: Path, study: str) -> str | None:
         return "holds other files"
     if stored["format"] != FORMAT:
         return "holds the results of an earlier netsim"
-    return (
-        None
-        if stored["study"] == study
-        else "holds another study: the scenario, its files or its options differ"
-    )
+    if stored["study"] != study or integrity.changed_files(Path(), stored.get("read", {})):
+        return "holds another study: the scenario, its code, its files or its options differ"
+    return None
 
 
 def read_folder(folder: Path, assemble: Callable[[list[Outcome]], dict[str, pa.Table]]) -> Results:

@@ -18,6 +18,8 @@ class Outcome:
     devices: list[str] = field(default_factory=list)
     """Where it trained: nowhere, if it was only timed or another point had done its training."""
     messages: int = 0
+    read: dict[str, str] = field(default_factory=dict)
+    """The checksums of the files that the user's code read as it ran."""
 
 
 def columns(rows: list[Row]) -> Columns:

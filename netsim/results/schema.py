@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from netsim.metrics import METRICS
 from netsim.results.outcome import Columns
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
@@ -51,7 +52,7 @@ def join(name: str, parts: list[tuple[int, Columns]]) -> pa.Table:
         )
         if array.type != pa.null():
             joined[column] = array
-    if name in ("summary", "metrics") and "accuracy" not in joined and "rmse" not in joined:
+    if name in ("summary", "metrics") and joined.keys().isdisjoint(METRICS):
         joined["accuracy"] = pa.nulls(sum(lengths), _REAL)
     return pa.table(joined)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from netsim import data, learning, network
 from netsim.errors import InputError, some, suggest
-from netsim.federation import Setup, Stage, Workload, refuse_endless, seconds_per_sample
-from netsim.protocols import Consensus
+from netsim.federation import Setup, Stage, Workload
+from netsim.federation.setup import seconds_per_sample
+from netsim.federation.workload import refuse_endless
 from netsim.scenario.schema import Scenario, Traffic
 from netsim.seeds import stream
 from netsim.settings import spread
@@ -79,9 +80,9 @@ def check(setup: Setup, timing_only: bool, traffic: Sequence[Traffic] = ()) -> N
             "evaluation.stop = true ends a run by its accuracy, which a timing-only run lacks; "
             "set it to false to time every round"
         )
-    if target and target > 1 and setup.dataset and not setup.dataset.declared and setup.metric == "accuracy":
+    if target and target > 1 and setup.dataset and not setup.dataset.declared and setup.metric.unit:
         raise InputError(
-            f"evaluation.target = {target:g}: an accuracy is from 0 to 1; write {target / 100:g}"
+            f"evaluation.target = {target:g}: an {setup.metric.noun} is from 0 to 1; write {target / 100:g}"
         )
     for name, policy in setup.policies.items():
         data.release(setup.shards[name], policy, setup.seed)
@@ -101,7 +102,7 @@ def _require_tables(scenario: Scenario) -> None:
         raise InputError(
             'the [model] table is missing; give a name, such as "cnn", or a size, such as "1 MB"'
         )
-    if scenario.data is None and (scenario.stage or not isinstance(scenario.protocol, Consensus)):
+    if scenario.data is None and (scenario.stage or scenario.protocol.needs_data):
         raise InputError(
             'the [data] table is missing; give a name, such as "mnist-5k", or samples and sample_size'
         )
@@ -150,11 +151,7 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
             )
         if start != "scratch" and stage.start == "features":
             raise InputError(f"stage[{number}] cannot build on a stage that is itself on frozen features")
-        if (
-            start == "weights"
-            and later.protocol.downloads
-            and getattr(later.protocol, "encryption", "none") != "none"
-        ):
+        if start == "weights" and later.protocol.downloads and later.protocol.scheme:
             raise InputError(
                 f"stage[{number}] is encrypted, but its coordinator would have to hand out the earlier weights in "
                 'the clear; start it from "features", or add its rounds to the stage before'

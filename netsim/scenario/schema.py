@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from netsim.data import Curation, DataSettings, Quality, ReleasePolicy
-from netsim.federation import EvaluationSettings
+from netsim.federation import ProtocolSettings
+from netsim.federation.setup import EvaluationSettings
 from netsim.learning import ModelSettings, TrainingSettings
 from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.protocols import AnyProtocol
@@ -153,3 +154,7 @@ class Scenario(Settings):
     costs: Costs = Field(default_factory=Costs)
     output: Output = Field(default_factory=Output)
     plan: PlanSettings | None = None
+
+    @property
+    def protocols(self) -> list[ProtocolSettings]:
+        return [*filter(None, [self.protocol]), *(stage.protocol for stage in self.stage)]

@@ -9,12 +9,17 @@ from pydantic import ValidationError
 from netsim.errors import InputError
 from netsim.scenario.reading import Table, parse_assignment
 from netsim.scenario.schema import Scenario
+from netsim.usercode import UserFunctions
 
 
-def validate(table: Table, folder: Path, files: set[Path]) -> Scenario:
+def validate(
+    table: Table, folder: Path, files: set[Path], functions: UserFunctions | None = None
+) -> Scenario:
     """Paths are taken from `folder`, and each one that the scenario names is added to `files`."""
     try:
-        return Scenario.model_validate(table, context={"folder": folder, "files": files})
+        return Scenario.model_validate(
+            table, context={"folder": folder, "files": files, "functions": functions}
+        )
     except ValidationError as error:
         raise InputError(describe(error)) from None
 

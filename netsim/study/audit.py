@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from netsim import formula
-from netsim.federation import Row, Setup, drawn_count, seconds_per_sample
-from netsim.protocols import Centralized
-from netsim.results.outcome import Outcome
+from netsim.federation import Setup
+from netsim.federation.setup import seconds_per_sample
+from netsim.metrics import METRICS
+from netsim.results.outcome import Outcome, Row
 from netsim.scenario.schema import Traffic
 from netsim.study.simulate import Run, simulate
 
@@ -21,7 +22,7 @@ _NEGLIGIBLE = 1e-12
 
 def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     """What the audit needs to know of one side, including its times with some causes taken away."""
-    setup, journal, layout = run.setup, run.journal, run.setup.layout
+    setup, record, layout = run.setup, run.record, run.setup.layout
     stage, protocol = setup.stages[0], setup.stages[0].protocol
     if not setup.dataset or not run.simulation.bytes_sent:
         return {}
@@ -41,22 +42,20 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     others = [name for name in holders if name != layout.coordinator or not protocol.coordinated] or holders
     own = setup.shards.get(layout.coordinator or "")
     return {
-        "centralized": isinstance(protocol, Centralized),
+        "centralized": protocol.pooled,
         "downloads": protocol.downloads,
-        "at_once": 1
-        if protocol.step_unit == "visit"
-        else drawn_count(getattr(protocol, "fraction", 1), len(holders)),
+        "at_once": protocol.at_once(len(holders)),
         "codec": codec,
         "alike": _alike(setup, others),
         "agencies": len(holders),
         "remote": len(others),
         "own_bytes": own.size if own else 0,
-        "data_bytes": sum(row["bytes"] for row in journal.releases),
-        "data_moved_s": journal.data_moved_s,
-        "samples": journal.samples_trained,
+        "data_bytes": sum(row["bytes"] for row in record.releases),
+        "data_moved_s": record.data_moved_s,
+        "samples": record.samples_trained,
         "fastest_s": min(seconds_per_sample(setup.speeds[name], stage.blueprint) for name in others),
         "prompt_time_s": prompt.simulation.env.now,
-        "prompt_data_moved_s": plain.journal.data_moved_s,
+        "prompt_data_moved_s": plain.record.data_moved_s,
         "plain_time_s": plain.simulation.env.now,
         "plain_bytes": plain.simulation.bytes_sent,
     }
@@ -69,8 +68,8 @@ def _again(run: Run, traffic: Sequence[Traffic], **changes: Any) -> Run:
         setup,
         traffic,
         run.cache.answers,
-        timing_only=not setup.stages[0].protocol.needs_values,
-        give_up=lambda so_far: so_far.snapshots == run.journal.snapshots,
+        timing_only=not (run.cache.keyed and setup.stages[0].protocol.needs_values),
+        give_up=lambda so_far: so_far.snapshots == run.record.snapshots,
     )
     return run if again.error else again
 
@@ -149,9 +148,7 @@ def _add(steps: list[Row], cause: str, speedup: float) -> None:
 
 
 def _quality_at(twin: Outcome, passes: float) -> Row:
-    """The twin's accuracy or RMSE at its evaluation nearest to so many passes, and the passes there."""
+    """The twin's score at its evaluation nearest to so many passes, and the passes there."""
     metrics = twin.tables["metrics"]
     nearest = min(range(len(metrics["passes"])), key=lambda i: abs(metrics["passes"][i] - passes))
-    return {
-        f"twin_{name}": metrics[name][nearest] for name in ("accuracy", "rmse", "passes") if name in metrics
-    }
+    return {f"twin_{name}": metrics[name][nearest] for name in (*METRICS, "passes") if name in metrics}

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from netsim import codecs, learning
+from netsim import learning
 from netsim.errors import InputError
-from netsim.federation import Encryption
 from netsim.study.points import Study
 from netsim.units import show
 
@@ -13,10 +12,7 @@ def calibrate(study: Study) -> Iterator[str]:
     """Lines of TOML with this machine's rates."""
     point = study.points[0]
     setup = point.prepared()
-    protocols = [p.scenario.protocol for p in study.points]
-    schemes = dict.fromkeys(
-        p.encryption for p in protocols if isinstance(p, Encryption) and p.encryption != "none"
-    )
+    schemes = dict.fromkeys(each.scheme for p in study.points for each in p.scenario.protocols if each.scheme)
     if setup.dataset and not point.timing_only:
         stage, shard = setup.stages[0], max(setup.shards.values(), key=lambda shard: shard.count)
         batch = min(stage.training.batch_size, shard.count)
@@ -30,9 +26,7 @@ def calibrate(study: Study) -> Iterator[str]:
         raise InputError(
             f"{study.source.label}: calibrating needs real data and a real model, not declared sizes"
         )
-    for name in schemes:
-        scheme = codecs.scheme(name)
-        scheme.require()
-        yield f'\n[protocol]\nencryption = "{name}"'
+    for scheme in schemes:
+        yield f'\n[protocol]\nencryption = "{scheme.name}"'
         for key, rate in zip(("encrypt_rate", "add_rate", "decrypt_rate"), scheme.measure(), strict=True):
             yield f'{key} = "{show(rate, "B/s")}"'

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from netsim.checksums import digest
 from netsim.data import Intake
-from netsim.federation import Cache, Record, Value
+from netsim.federation import Value
+from netsim.federation.cache import Cache, key_of
 from netsim.federation.models import Models
+from netsim.federation.record import Record
+from netsim.federation.values import maker
 from netsim.results.model_files import (
     EXTRACTOR,
     Architecture,
@@ -20,19 +22,19 @@ from netsim.results.model_files import (
 )
 
 
-def save_final_model(journal: Record, cache: Cache, files: dict[str, bytes]) -> str:
+def save_final_model(record: Record, cache: Cache, files: dict[str, bytes]) -> str:
     """The name of the model's file. It is added to `files`, unless an earlier run has saved it."""
-    assert journal.latest is not None
-    _, models, held = journal.latest
+    assert record.latest is not None
+    _, models, held = record.latest
     members = [model for own in held.values() for model in own]
     ensemble = len(members) > len(held)
-    owners = _authors(members) if ensemble else list(held) if len(held) > 1 else [""]
+    owners = _makers(members) if ensemble else list(held) if len(held) > 1 else [""]
     preparations = {holder: models.preparations.at(holder) for holder in held}
     if len(distinct := set(preparations.values())) == 1:
         preparations = {"": distinct.pop()}
     extractors = [models.extractor] if models.extractor else []
-    handles = [*members, *(model for _, model in extractors)]
-    name = digest(cache.name_of(handles), owners, ensemble, [each.key for each in preparations.values()])
+    values = [*members, *(model for _, model in extractors)]
+    name = key_of((owners, ensemble, [each.key for each in preparations.values()]), values)
     file = f"models/{name[:32]}.safetensors"
 
     def save(*vectors: Any) -> str:
@@ -52,13 +54,13 @@ def save_final_model(journal: Record, cache: Cache, files: dict[str, bytes]) -> 
         files[description_file(file)] = TypeAdapter(Description).dump_json(description)
         return file
 
-    return cache.read(("saved", file), handles, save)
+    return cache.read("saved", file, values, save)
 
 
-def _authors(members: Sequence[Value]) -> list[str]:
-    """An ensemble's members go by who trained them or, where that does not tell them apart, by number."""
-    authors = [member.author for member in members if member.author]
-    return authors if len(set(authors)) == len(members) else [str(n + 1) for n in range(len(members))]
+def _makers(members: Sequence[Value]) -> list[str]:
+    """An ensemble's members go by who made them or, where that does not tell them apart, by number."""
+    makers = list(filter(None, map(maker, members)))
+    return makers if len(set(makers)) == len(members) else [str(n + 1) for n in range(len(members))]
 
 
 def _architecture(models: Models) -> Architecture:

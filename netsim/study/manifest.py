@@ -11,8 +11,6 @@ from typing import Any
 
 import tomli_w
 
-from netsim.federation import Encryption
-from netsim.protocols import Consensus
 from netsim.results.migrations import FORMAT
 from netsim.scenario.reading import Table
 from netsim.scenario.sweep import resolved
@@ -31,6 +29,13 @@ def describe(study: Study) -> dict[str, Any]:
         "runs": len(study.points),
         "timing_only": all(point.timing_only for point in study.points),
         "axes": study.axes,
+        "traits": {
+            str(protocol.name): [
+                trait for trait in ("baseline", "pooled", "roundless") if getattr(protocol, trait)
+            ]
+            for point in study.points
+            for protocol in point.scenario.protocols
+        },
         "notes": study.notes,
         "assumptions": _assumptions(study),
         "checksums": study.checksums,
@@ -79,10 +84,9 @@ def _versions() -> dict[str, str]:
 
 def _assumptions(study: Study) -> list[str]:
     scenarios = [point.scenario for point in study.points]
-    protocols = [p for s in scenarios for p in (s.protocol, *(stage.protocol for stage in s.stage)) if p]
+    protocols = [protocol for scenario in scenarios for protocol in scenario.protocols]
     transports = {scenario.network.transport for scenario in scenarios}
-    encrypted = any(isinstance(p, Encryption) and p.encryption != "none" for p in protocols)
-    observed = any(isinstance(p, Consensus) and p.needs_values and p.stopping == "global" for p in protocols)
+    encrypted, observed = any(p.scheme for p in protocols), any(p.observed for p in protocols)
     statements = {
         "Links are full duplex, and a message takes the route of least latency.": True,
         "Messages share each link max-min fairly, and arrive one path latency after their last byte is sent.": "ideal"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from netsim.engine import Tcp
-from netsim.federation import Answers
+from netsim.federation.cache import Answers
 from netsim.results.results import Results
 from netsim.study.points import Point
 from netsim.study.simulate import simulate
@@ -28,9 +28,9 @@ def time_over_tcp(
     layout = replace(setup.layout, tcp=Tcp(server=setup.layout.coordinator))
     setup = replace(setup.stopping_at_target(raced), layout=layout)
     run = simulate(setup, point.scenario.traffic, answers, timing_only=point.timing_only, may_train=False)
-    if run.error or raced != bool(run.journal.reached):
+    if run.error or raced != bool(run.record.reached):
         return {}
     return {
         "run": point.run,
-        "time_s": run.journal.reached["time_s"] if run.journal.reached else run.simulation.env.now,
+        "time_s": run.record.reached["time_s"] if run.record.reached else run.simulation.env.now,
     }

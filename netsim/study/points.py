@@ -1,28 +1,30 @@
 """A study: every point of a scenario's sweep, validated before any of them runs."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from netsim import __version__
-from netsim.checksums import file_checksum
+from netsim.checksums import digest, file_checksum
 from netsim.errors import InputError
-from netsim.federation import Row, Setup
-from netsim.protocols import Centralized
+from netsim.federation import Setup
+from netsim.fingerprints import Unhashable, fingerprint
+from netsim.learning import weights_checksum
+from netsim.results.outcome import Row
 from netsim.scenario.reading import Document, ScenarioLike, Table, read_source
 from netsim.scenario.resolving import check, lacks_values, prepare
 from netsim.scenario.schema import Scenario
 from netsim.scenario.sweep import Choice, Key, expand, magnitude
 from netsim.scenario.validation import as_typed, validate
-from netsim.usercode import UserFunction, imported_beside
+from netsim.usercode import UserFunction, UserFunctions, distinct
 
 TIMING_MODEL = 2
 """Raised whenever a release changes simulated times, so that stored points are not resumed across it."""
 
-# Tables that seldom change what is learned. This only sorts points into groups; handles decide what is shared.
+# Tables that seldom change what is learned. This only sorts points into groups; keys decide what is shared.
 _TIMING_TABLES = ("network", "traffic", "outage", "costs", "output", "plan")
 _MOST_SITES_NOTED = 20
 _RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter", "processing")
@@ -40,6 +42,7 @@ class Point:
     setting: str
     """Equal for points that differ only in how they learn, such as a run and its centralized twin."""
     audited: bool = False
+    own_code: bool = False
     setup: Setup | None = None
     """Kept from validation where the study has one point, so that it is not made twice."""
 
@@ -58,17 +61,22 @@ class Study:
     checksums: dict[str, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
-    datasets: set[str] = field(default_factory=set)
+    functions: UserFunctions = field(default_factory=UserFunctions)
+    contents: set[str] = field(default_factory=set)
+    """Checksums of the data sets, and of the weights that users' models start with."""
+    labels: dict[Key, dict[str, list[str]]] = field(default_factory=dict)
 
     def identity(self) -> str:
         """Changes with anything that could change a result."""
+        code = [function.fingerprint for function in self.functions.found.values()]
         inputs = [
             self.checksums,
-            sorted(self.datasets),
+            sorted(self.contents),
+            code,
             self.tables,
             [point.columns for point in self.points],
         ]
-        return _fingerprint([__version__, TIMING_MODEL, self.timing_only, *inputs])
+        return _fingerprint(self, [__version__, TIMING_MODEL, self.timing_only, *inputs])
 
 
 def read_study(
@@ -90,9 +98,10 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
     choice = choices[0]
     try:
         for run, choice in enumerate(choices):
-            study.points.append(
-                _point(run, choice, validate(choice.table, study.source.folder, files), study.timing_only)
-            )
+            scenario = validate(choice.table, study.source.folder, files, study.functions)
+            study.points.append(_point(study, run, choice, scenario))
+        for point, choice in zip(study.points, choices, strict=True):
+            _refuse_unread(study, point, choice)
         # In order of seed, so that each data set is split once.
         for point in sorted(study.points, key=lambda point: (point.scenario.seed, point.group)):
             choice = choices[point.run]
@@ -102,17 +111,26 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
                 notes |= dict.fromkeys(_notes(setup))
             if setup.dataset:
                 study.checksums |= setup.dataset.checksums
-                study.datasets.add(setup.dataset.key)
+                study.contents.add(setup.dataset.key)
+            for stage in setup.stages:
+                if (
+                    isinstance(own := stage.model.name, UserFunction)
+                    and setup.dataset
+                    and not point.timing_only
+                ):
+                    study.contents.add(
+                        weights_checksum(own, stage.blueprint.input_shape, setup.dataset.outputs)
+                    )
     except InputError as error:
         raise InputError(f"at {choice}: {error}" if str(choice) else str(error)) from error.__cause__
     if len(choices) == 1:
         study.points[0].setup = setup
     study.notes, study.tables = list(notes), [choice.table for choice in choices]
-    study.checksums |= _checksums(files, study.source.folder)
+    study.checksums |= _checksums(files | study.functions.files(), study.source.folder)
     study.axes = _axes(choices)
     sides: dict[str, set[bool]] = {}
     for point in study.points:
-        sides.setdefault(point.setting, set()).add(isinstance(point.scenario.protocol, Centralized))
+        sides.setdefault(point.setting, set()).add(any(p.pooled for p in point.scenario.protocols[:1]))
     for point in study.points:
         point.audited = len(sides[point.setting]) == 2 and not point.scenario.stage
 
@@ -138,15 +156,36 @@ def _notes(setup: Setup) -> Iterator[str]:
             yield f"{stage.blueprint.name} is solved in closed form, so it has no use for training.{', '.join(unused)}"
 
 
-def _point(run: int, choice: Choice, scenario: Scenario, timing_only: bool) -> Point:
+def _refuse_unread(study: Study, point: Point, choice: Choice) -> None:
+    for protocol in point.scenario.protocols:
+        for key in protocol.unread:
+            # As with the built-in protocols, a key for all the cases passes over those that have no use for it.
+            for_all = ("protocol", key) in choice.axes or f"protocol.{key}" in study.overrides
+            others = (other for each in study.points for other in each.scenario.protocols)
+            if not (
+                for_all and any(key in other.model_fields_set and key not in other.unread for other in others)
+            ):
+                known = {*protocol.name.mentions, *type(protocol).model_fields} - {key}
+                raise InputError(
+                    f"protocol.{key} is never read by `{protocol.name}`; remove it{_nearest(key, known)}"
+                )
+
+
+def _nearest(key: str, known: set[str]) -> str:
+    return "".join(f", or write `{name}`" for name in get_close_matches(key, known, 1, 0.8))
+
+
+def _point(study: Study, run: int, choice: Choice, scenario: Scenario) -> Point:
     columns: Row = {"run": run}
     for key, value in (choice.axes | choice.case).items():
-        columns |= _cells(key, value, scenario)
-    labels = [choice.label, _label(choice.axes.get(("protocol",), {}))]
+        columns |= _cells(study, key, value, scenario)
+    labels = [choice.label, columns.get("protocol") if ("protocol",) in choice.axes else None]
     columns["case"] = ", ".join(filter(None, labels)) or None
-    protocols = filter(None, [scenario.protocol, *(stage.protocol for stage in scenario.stage)])
-    columns |= {"protocol": " then ".join(str(p.name) for p in protocols) or None, "seed": scenario.seed}
-    timing_only = timing_only or lacks_values(scenario)
+    columns |= {
+        "protocol": " then ".join(str(p.name) for p in scenario.protocols) or None,
+        "seed": scenario.seed,
+    }
+    timing_only = study.timing_only or lacks_values(scenario)
     learning = {
         key: _without(value, _RATES) for key, value in choice.table.items() if key not in _TIMING_TABLES
     }
@@ -157,8 +196,9 @@ def _point(run: int, choice: Choice, scenario: Scenario, timing_only: bool) -> P
         scenario,
         timing_only,
         columns,
-        "" if timing_only else _fingerprint(learning),
-        _fingerprint(setting),
+        "" if timing_only else _fingerprint(study, learning),
+        _fingerprint(study, setting),
+        own_code=bool(study.functions.found),
     )
 
 
@@ -168,22 +208,30 @@ def _without(table: Any, keys: tuple[str, ...]) -> Any:
     return {key: _without(value, keys) for key, value in table.items() if key not in keys}
 
 
-def _cells(key: Key, raw: Any, scenario: Scenario) -> Row:
+def _cells(study: Study, key: Key, raw: Any, scenario: Scenario) -> Row:
     """The summary's columns for one swept key: quantities as numbers, and tables flattened."""
     if isinstance(raw, dict):
-        cells: Row = {".".join(key): _label(raw)}
+        cells: Row = {".".join(key): _distinct(study, key, _label(raw), raw)}
         for name, item in raw.items():
-            cells |= _cells((*key, name), item, scenario)
+            cells |= _cells(study, (*key, name), item, scenario)
         return cells
     value = _validated(scenario, key)
     if isinstance(raw, list | tuple):
-        value = as_typed(raw, limit=200)
+        value = _distinct(study, key, as_typed(raw, limit=200), raw)
     elif isinstance(value, UserFunction):
         value = str(value)
     elif not isinstance(value, bool | int | float | str):
         number, _ = magnitude(raw)
-        value = raw if isinstance(raw, bool) else str(raw) if number is None else number
+        text = str(getattr(raw, "__name__", raw))
+        value = (
+            raw if isinstance(raw, bool) else _distinct(study, key, text, raw) if number is None else number
+        )
     return {".".join(key): value}
+
+
+def _distinct(study: Study, key: Key, label: str, raw: Any) -> str:
+    """Long lists and arrays are written short, and functions by their names, so two may look alike."""
+    return distinct(study.labels.setdefault(key, {}), label, _fingerprint(study, raw))
 
 
 def _validated(value: Any, key: Key) -> Any:
@@ -217,15 +265,21 @@ def _axes(choices: list[Choice]) -> list[dict[str, str | None]]:
 
 def _checksums(files: set[Path], folder: Path) -> dict[str, str]:
     checksums = {}
-    for file in sorted({*files, *imported_beside(file for file in files if file.suffix == ".py")}):
+    for file in sorted(files):
         if file.is_file():
             name = file.relative_to(folder) if file.is_relative_to(folder) else file
             checksums[name.as_posix()] = file_checksum(file)
     return checksums
 
 
-def _fingerprint(facts: Any) -> str:
-    def plain(value: Any) -> str:
-        return UserFunction("", given=value).checksum() if callable(value) else str(value)
+def _fingerprint(study: Study, facts: Any) -> str:
+    def plain(thing: Any) -> str:
+        if function := study.functions.found.get(id(thing)):
+            return function.fingerprint
+        try:
+            return fingerprint(thing)
+        except Unhashable:
+            # It is taken for nothing else, in this study or a stored one.
+            return f"{study.functions.reading} {id(thing)}"
 
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=plain).encode()).hexdigest()
+    return digest(json.dumps(facts, sort_keys=True, default=plain))

@@ -1,6 +1,7 @@
 """One point run and turned into rows: its part of each results table."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
@@ -8,27 +9,34 @@ from typing import Any
 
 from netsim.collector import rare_collections
 from netsim.errors import Diverged, InputError, RunError, some
-from netsim.federation import Answers, Setup, seconds_per_sample
+from netsim.federation import Setup
+from netsim.federation.cache import Answers
+from netsim.federation.setup import seconds_per_sample
 from netsim.learning import devices_used
 from netsim.results.outcome import Columns, Outcome, Row, columns
 from netsim.scenario.schema import Costs
 from netsim.study import audit
 from netsim.study.points import Point
 from netsim.study.simulate import Run, simulate
-from netsim.usercode import explain
+from netsim.usercode import explain, files_read
 
 
 def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
     """Never raises for a point's own failure: that becomes its row, and the others go on."""
+    read: dict[str, str] = {}
     with devices_used() as devices:
-        return replace(_outcome(point, answers, watch), devices=sorted(devices))
+        outcome = _outcome(point, answers, watch, files_read(read) if point.own_code else nullcontext())
+    return replace(outcome, devices=sorted(devices), read=read)
 
 
-def _outcome(point: Point, answers: Answers, watch: Callable[[Row], None] | None) -> Outcome:
+def _outcome(
+    point: Point, answers: Answers, watch: Callable[[Row], None] | None, listening: AbstractContextManager
+) -> Outcome:
     scenario = point.scenario
     try:
         with rare_collections():
             setup = point.prepared()
+        with rare_collections(), listening:
             run = simulate(
                 setup,
                 scenario.traffic,
@@ -39,7 +47,7 @@ def _outcome(point: Point, answers: Answers, watch: Callable[[Row], None] | None
                 keep_model=scenario.output.model,
             )
             if run.error:
-                tables = {"metrics": columns(run.journal.metrics)}
+                tables = {"metrics": columns(run.record.metrics)}
                 return replace(failure(point, run.error), tables=tables)
             tables = _tables(run)
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
@@ -59,30 +67,26 @@ def failure(point: Point, error: BaseException) -> Outcome:
 
 
 def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
-    setup, journal, simulation = run.setup, run.journal, run.simulation
+    setup, record, simulation = run.setup, run.record, run.simulation
     row: Row = {"status": "done", "agencies": len(setup.layout.agencies)}
     row |= {"time_s": simulation.env.now, "bytes_sent": simulation.bytes_sent}
-    if journal.metrics:
-        last = journal.metrics[-1]
-        row |= {
-            key: last[key]
-            for key in (setup.metric, f"worst_{setup.metric}", "passes", "lag_s")
-            if key in last
-        }
+    if record.metrics:
+        last, metric = record.metrics[-1], setup.metric.name
+        row |= {key: last[key] for key in (metric, f"worst_{metric}", "passes", "lag_s") if key in last}
         row |= {"model_bytes": setup.stages[last["stage"] - 1].blueprint.size, "model_file": run.model_file}
-        if journal.skipped_rounds:
-            row["skipped_rounds"] = journal.skipped_rounds
-        if journal.iterations:
-            row["iterations"] = fmean(journal.iterations)
-        if setup.evaluation.target is not None and setup.metric in last:
+        if record.skipped_rounds:
+            row["skipped_rounds"] = record.skipped_rounds
+        if record.iterations:
+            row["iterations"] = fmean(record.iterations)
+        if setup.evaluation.target is not None and metric in last:
             row |= {
-                "status": "reached" if journal.reached else "not-reached",
+                "status": "reached" if record.reached else "not-reached",
                 "target": setup.evaluation.target,
             }
-    if journal.reached:
+    if record.reached:
         row |= {
-            "time_to_target_s": journal.reached["time_s"],
-            "bytes_to_target": journal.reached["bytes_sent"],
+            "time_to_target_s": record.reached["time_s"],
+            "bytes_to_target": record.reached["bytes_sent"],
         }
     if setup.dataset:
         contributed = set(tables["contributions"].get("agency", ()))
@@ -98,19 +102,19 @@ def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
 
 
 def _tables(run: Run) -> dict[str, Columns]:
-    journal, simulation, dataset = run.journal, run.simulation, run.setup.dataset
-    stages = [stage | {"end_s": stage["end_s"] or simulation.env.now} for stage in journal.stages]
-    per_class, rank = journal.per_class, {name: rank for rank, name in enumerate(run.setup.layout.agencies)}
+    record, simulation, dataset = run.record, run.simulation, run.setup.dataset
+    stages = [stage | {"end_s": stage["end_s"] or simulation.env.now} for stage in record.stages]
+    per_class, rank = record.per_class, {name: rank for rank, name in enumerate(run.setup.layout.agencies)}
     return {
-        "metrics": columns(journal.metrics),
+        "metrics": columns(record.metrics),
         "transfers": simulation.transfers(),
         "compute": simulation.jobs(),
         "links": simulation.link_usage(),
         "sites": _sites(run.setup, simulation.compute_seconds()),
         "classes": {"label": list(dataset.classes), "accuracy": per_class} if dataset and per_class else {},
-        "convergence": columns(journal.convergence),
+        "convergence": columns(record.convergence),
         "contributions": _contributions(run, rank),
-        "releases": columns(sorted(journal.releases, key=lambda row: (row["stage"], rank[row["origin"]]))),
+        "releases": columns(sorted(record.releases, key=lambda row: (row["stage"], rank[row["origin"]]))),
         "stages": columns(stages),
     }
 
@@ -138,15 +142,15 @@ def _sites(setup: Setup, computing: dict[str, float]) -> Columns:
 
 def _contributions(run: Run, rank: dict[str, int]) -> Columns:
     """Whose updates and whose samples the final model descends from."""
-    journal, policies = run.journal, run.setup.policies
+    record, policies = run.record, run.setup.policies
     turns: dict[tuple[int, str], list[int]] = {}
     shards = {}
-    for (_, stage, site, shard), turn in journal.counted():
+    for (_, stage, site, shard), turn in record.counted():
         turns.setdefault((stage, site), []).append(turn)
         shards[stage, site] = shard
-    samples = {key: 0 if journal.releases else shard.count for key, shard in shards.items()}
+    samples = {key: 0 if record.releases else shard.count for key, shard in shards.items()}
     # Where raw samples moved, they count for the agency that they came from, whoever trained on them.
-    for (stage, _), shard in shards.items() if journal.releases else ():
+    for (stage, _), shard in shards.items() if record.releases else ():
         for origin, count in shard.origins().items():
             if count:
                 samples[stage, origin] = max(count, samples.get((stage, origin), 0))

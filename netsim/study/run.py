@@ -1,5 +1,6 @@
 """Running a study from start to end."""
 
+from collections import ChainMap
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Self
 
 from netsim.collector import rare_collections
 from netsim.errors import InputError, some
-from netsim.federation import Answers
+from netsim.federation.cache import Answers
 from netsim.results.folder import as_results, claim, read_folder
 from netsim.results.outcome import Outcome, Row
 from netsim.results.results import Results
@@ -52,6 +53,9 @@ def run_study(
         )
         damaged = store.damaged() if store else []
         if store and store.finished and not damaged:
+            watcher.say(
+                f"Nothing has changed since the results in {store.folder} were made, so they are reused."
+            )
             return read_folder(store.folder, assemble)
         if store:
             store.begin(manifest.runnable_anywhere(study))
@@ -61,6 +65,8 @@ def run_study(
         answers: Answers = {}
         watcher.begin(len(study.points), len(done))
         with watcher, closing(_outcomes(missing, answers, jobs, cluster, watcher)) as outcomes:
+            if done:
+                watcher.say(f"Resuming: {len(done)} of {len(study.points)} runs are already saved.")
             if damaged:
                 watcher.say(f"Running again to repair {some(damaged)}.")
             for outcome in outcomes:
@@ -71,6 +77,7 @@ def run_study(
         tables = assemble(list(done.values()))
         devices = {device for outcome in done.values() for device in outcome.devices}
         (store.manifest if store else described)["devices"] = sorted(devices)
+        (store.manifest if store else described)["read"] = dict(ChainMap(*(o.read for o in done.values())))
         messages = {run: outcome.messages for run, outcome in done.items()}
         over_tcp = partial(time_over_tcp, study.points, messages, answers)
         if store:

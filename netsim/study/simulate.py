@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 from netsim.engine import Simulation
 from netsim.errors import RunError
-from netsim.federation import Answers, Cache, Miss, Mode, Process, Record, Row, Setup
+from netsim.federation import Process, Setup
+from netsim.federation.cache import Answers, Cache, Miss, Mode
+from netsim.federation.record import Record
 from netsim.federation.stages import chain
+from netsim.results.outcome import Row
 from netsim.scenario.schema import Traffic
 from netsim.study.final_model import save_final_model
 
@@ -18,7 +21,7 @@ class Run:
     setup: Setup
     simulation: Simulation
     cache: Cache
-    journal: Record
+    record: Record
     error: Exception | None = None
     model_file: str | None = None
     models: dict[str, bytes] = field(default_factory=dict)
@@ -51,12 +54,12 @@ def simulate(
             hosts=layout.hosts,
         )
         cache = Cache(mode, answers)
-        journal = Record(setup, simulation, cache, give_up=give_up, watch=watch)
-        run = Run(setup, simulation, cache, journal, models=models)
+        record = Record(setup, simulation, cache, give_up=give_up, watch=watch)
+        run = Run(setup, simulation, cache, record, models=models)
         try:
             _play(run, traffic)
             if keep_model and cache.keyed and setup.dataset:
-                run.model_file = save_final_model(journal, cache, models)
+                run.model_file = save_final_model(record, cache, models)
         except Miss:
             if not may_train:
                 run.error = RunError("it would have to train again")
@@ -79,5 +82,5 @@ def _play(run: Run, traffic: Sequence[Traffic]) -> None:
 
     transfers = [env.process(transfer(flow)) for flow in traffic]
     if background:
-        env.process(chain(run.setup, simulation, run.cache, run.journal))
-    simulation.run(run.journal.ended if background else env.all_of(transfers))
+        env.process(chain(run.setup, simulation, run.cache, run.record))
+    simulation.run(run.record.ended if background else env.all_of(transfers))

@@ -14,7 +14,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from netsim.errors import InputError, RunError
-from netsim.federation import Answers, Row
+from netsim.federation.cache import Answers
+from netsim.results.outcome import Row
 from netsim.study.points import Point
 from netsim.study.rows import Outcome, failure, run_point
 

@@ -188,7 +188,7 @@ def test_optimizer_state_is_kept_on_the_host(toy, make_learner, stacks):
     learner = make_learner("linear", data)
     learner.stacking = stacks
     for _, state in learner.train(jobs(learner, data, 3)):
-        assert [type(part) for part in state] == [np.ndarray] * 2
+        assert [type(part) for part in state] == [np.ndarray] * 3
         assert (state.steps.tolist(), state.averages.shape) == ([3], (2, 21))
 
 

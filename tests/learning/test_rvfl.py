@@ -47,7 +47,7 @@ def test_an_update_from_an_averaged_beta_follows_equations_16_and_17(toy, make_l
     for start in (0, 5, 10):
         rows = data.train[start : start + 5]
         averaged = np.random.default_rng(start).normal(size=20)
-        kept = None if state is None else (state, state.copy())
+        kept = None if state is None else (state.root, state.root.copy())
         beta, state = fit(learner, rows, weights=averaged, state=state)
 
         h = hidden_layer(rows.x, 20)

@@ -30,9 +30,9 @@ def test_exchanged_samples_cross_the_network_before_training(small):
 def test_a_withheld_sample_appears_in_no_message(small, monkeypatch, protocol):
     held, train = {}, Models.train
 
-    def spy(self, model, state, shard, position, work):
+    def spy(self, site, model, state, shard, *rest):
         held[shard.key] = shard
-        return train(self, model, state, shard, position, work)
+        return train(self, site, model, state, shard, *rest)
 
     monkeypatch.setattr(Models, "train", spy)
     scenario = small(protocol, agencies=agencies(a1={"release": {"withhold_classes": ["1"]}}))

@@ -39,6 +39,7 @@ def made_up():
         manifest = {
             "axes": [{"column": column, "unit": UNITS.get(column)} for column in axes],
             **{"timing_model": 1, "versions": {}, "timing_only": False, "scenario": "seed = 0"},
+            "traits": {"local": ["baseline"], "centralized": ["pooled", "roundless"]},
             **{"notes": [], "assumptions": ["Averaging is free."]},
         }
         return SimpleNamespace(

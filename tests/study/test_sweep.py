@@ -125,7 +125,9 @@ def test_memory_holds_no_old_models(small):
         for _ in range(600):
             model = fed.average([(yield fed.agencies[0].train(model, settings.local))])
         fed.record(model)
-        alive.append(sum(type(thing) is Value and thing.value is not None for thing in gc.get_objects()))
+        alive.append(
+            sum(issubclass(type(thing), Value) and thing._vector is not None for thing in gc.get_objects())
+        )
 
     gc.collect()
     assert netsim.run(small({"name": counting})).summary.status[0] == "done"

@@ -15,7 +15,7 @@ from netsim.usercode import UserFunction
 def find(settings: DataSettings) -> tuple[dict[str, str], Callable[[], Source]]:
     """Checksums of all that would be read, which are cheap to get again, and the call that reads it."""
     if isinstance(settings.name, UserFunction):
-        return {str(settings.name): settings.name.checksum()}, partial(arrays.from_function, settings.name)
+        return {str(settings.name): settings.name.fingerprint}, partial(arrays.from_function, settings.name)
     if settings.name is not None:
         assert not isinstance(settings.path, list | dict)
         files, read = named.find(settings.name, settings.path)

@@ -59,7 +59,9 @@ class NeuralLearner(Learner):
                     model.name or blueprint.name, model.hidden, blueprint.input_shape, dataset.outputs
                 )
             with mistakes(blueprint.name, "failed in training"):
-                return FlatModule(module, blueprint.input_shape, device, training.precision == "bfloat16")
+                return FlatModule(
+                    module, blueprint.input_shape, device, training.precision == "bfloat16", self.task.losses
+                )
 
         self._network = workers.run(partial(on_chosen_device, training.device, make))
         self._device = self._network.device
@@ -106,7 +108,7 @@ class NeuralLearner(Learner):
         return {id(each): nn.Parameter(each.cpu(), False) for each in frozen(self._network.template)}
 
     def _train(self, work: list[Work]) -> list[Trained]:
-        if self.stacking:
+        if self.stacking and not any(job.hook for job, _ in work):
             try:
                 (trained,) = self._map(partial(self._stacks.train, train_alone=self._train_alone), [work], 0)
                 return trained
@@ -123,9 +125,9 @@ class NeuralLearner(Learner):
         job, data = work
         vector = torch.tensor(job.weights, device=self._device)
         weights = vector[: self._layout.parameters]
-        state = self._optimizer.start(job.state, len(weights), self._device)
+        state, hook = self._optimizer.start(job.state, len(weights), self._device), job.hook and job.hook()
 
-        def share(batch: Tensor, step: int, part: slice) -> Tensor:
+        def share(batch: Tensor, step: int, part: slice) -> tuple[Tensor, Tensor]:
             inputs, targets = (tensor.index_select(0, batch[part]) for tensor in data)
             seed = derive_seed(job.seed, step, part.start)
             return self._network.gradient(vector, self._layout.arrange(inputs), targets, len(batch), seed)
@@ -136,14 +138,17 @@ class NeuralLearner(Learner):
             # The pieces are the same whether or not there are threads to spare, and so is their sum.
             pieces = _MOST_PIECES if self._network.traits.separable else 1
             most = max(self._piece(self._flops), math.ceil(len(batch) / pieces))
-            gradient, *rest = workers.map(
+            (gradient, loss), *rest = workers.map(
                 partial(share, batch, step), _even_slices(len(batch), most), spare_threads
             )
-            for other in rest:
-                gradient += other
+            for other, more in rest:
+                gradient, loss = gradient.add_(other), loss + more
+            state.loss.add_(loss)
+            if hook:
+                gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
             self._optimizer.step(weights, gradient, state)
         self._layout.read_buffers(self._network.replica().module, vector)
-        return vector.cpu().numpy(), to_host(state)
+        return vector.cpu().numpy(), to_host(state, len(job.batches))
 
     def _prepare(self, features: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(features, np.float32, ["C", "W"])).to(self._device)
@@ -187,8 +192,8 @@ class NeuralLearner(Learner):
             return workers.map(on_device, items, parallel=self._on_cpu and flops >= WORTH_A_THREAD)
 
     def _frozen_vector(self, array: np.ndarray) -> Vector:
-        counters = self._layout.counters
-        array[counters] = np.rint(array[counters])
+        if len(array) == self._layout.length:
+            array[self._layout.counters] = np.rint(array[self._layout.counters])
         return super()._frozen_vector(array)
 
 

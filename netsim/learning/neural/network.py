@@ -2,13 +2,12 @@
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from netsim.learning.neural.build import trial_samples
@@ -66,8 +65,14 @@ class FlatModule:
     """A vector is used either for training or for scoring, never both: replicas know it by its identity."""
 
     def __init__(
-        self, module: nn.Module, shape: tuple[int, ...], device: torch.device, bfloat16: bool
+        self,
+        module: nn.Module,
+        shape: tuple[int, ...],
+        device: torch.device,
+        bfloat16: bool,
+        losses: Callable[..., Tensor],
     ) -> None:
+        self.losses = losses
         self.device = device
         self.bfloat16 = bfloat16
         try:
@@ -85,7 +90,9 @@ class FlatModule:
         """A model that works on a CPU may make tensors there, or need a kernel that this device lacks."""
         vector = self.layout.read(self.template).to(self.device)
         inputs = self.layout.arrange(trial_samples(2, shape).to(self.device))
-        self.gradient(vector.clone(), inputs.clone(), torch.zeros(2, device=self.device), 2, seed=0).cpu()
+        self.gradient(vector.clone(), inputs.clone(), torch.zeros(2, device=self.device).long(), 2, seed=0)[
+            0
+        ].cpu()
         self.outputs(vector, inputs).cpu()
         del self._replicas.mine  # The template may yet be loaded with saved values.
 
@@ -94,15 +101,17 @@ class FlatModule:
             self._replicas.mine = Replica(self.template, self.layout)
         return self._replicas.mine
 
-    def gradient(self, vector: Tensor, inputs: Tensor, targets: Tensor, batch_size: int, seed: int) -> Tensor:
-        """These samples' share of the gradient of their batch's mean loss."""
+    def gradient(
+        self, vector: Tensor, inputs: Tensor, targets: Tensor, batch_size: int, seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """These samples' share of the gradient of their batch's mean loss, and of that loss."""
         replica = self.replica().bind(vector, training=True)
         with _even_for_one_sample(replica, inputs) as batch, self.forward_pass(seed, self.traits.draws):
             outputs = replica.module(batch).reshape(len(batch), -1)[: len(inputs)]
-        loss = losses(outputs, targets).sum() / batch_size
+        loss = self.losses(outputs, targets).sum() / batch_size
         gradients = torch.autograd.grad(loss, replica.parameters, materialize_grads=True)
         replica.reclaim()
-        return self.layout.flatten(gradients)
+        return self.layout.flatten(gradients), loss.detach()
 
     def outputs(self, vector: Tensor, inputs: Tensor) -> Tensor:
         with torch.no_grad(), self.forward_pass(0, self.traits.draws_in_scoring):
@@ -123,13 +132,6 @@ class FlatModule:
         )
         with precision, seeded(seed, self.device) if draws else nullcontext():
             yield
-
-
-def losses(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Each sample's loss: squared error for a number, cross-entropy for a class."""
-    if targets.is_floating_point():
-        return (outputs[:, 0].float() - targets).square()
-    return functional.cross_entropy(outputs.float(), targets, reduction="none")
 
 
 @contextmanager

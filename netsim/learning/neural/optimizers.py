@@ -16,17 +16,19 @@ Array = TypeVar("Array", Tensor, np.ndarray)
 
 
 class Moments(NamedTuple, Generic[Array]):
-    """An optimizer's state. Both parts may have a leading dimension of agencies.
+    """An optimizer's state. Its parts may have a leading dimension of agencies.
 
     Between jobs they are NumPy arrays, because a GPU has no room for the state of every agency.
     """
 
     steps: Array
     averages: Array
+    loss: Array
+    """The mean over the last job's steps; during a job, their sum."""
 
 
-def to_host(state: Moments[Tensor]) -> Moments[np.ndarray]:
-    return Moments(state.steps.cpu().numpy(), state.averages.cpu().numpy())
+def to_host(state: Moments[Tensor], steps: int) -> Moments[np.ndarray]:
+    return Moments(state.steps.cpu().numpy(), state.averages.cpu().numpy(), state.loss.cpu().numpy() / steps)
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class Optimizer:
         self, earlier: Moments[np.ndarray] | None, parameters: int, device: torch.device
     ) -> Moments[Tensor]:
         """A copy of the state that an earlier job left, or a new one."""
+        steps, loss = torch.zeros(2, 1, device=device)
         if earlier:
-            return Moments(*(torch.tensor(part, device=device) for part in earlier))
+            return Moments(*(torch.tensor(part, device=device) for part in earlier[:2]), loss)  # type: ignore[call-arg]
         kept = int(self.momentum > 0) if self.name == "sgd" else 2
-        return Moments(torch.zeros(1, device=device), torch.zeros(kept, parameters, device=device))
+        return Moments(steps, torch.zeros(kept, parameters, device=device), loss)
 
     def step(self, weights: Tensor, gradient: Tensor, state: Moments[Tensor]) -> None:
         """Changes `weights` and `state` in place."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from netsim.learning.interface import Job, Vector
-from netsim.learning.neural.network import FlatModule, Replica, losses
+from netsim.learning.neural.network import FlatModule, Replica
 from netsim.learning.neural.optimizers import Moments, Optimizer, to_host
 from netsim.learning.neural.runtime import workers
 
@@ -145,7 +145,7 @@ class Stack:
                 self._replay()
                 if ended := [row for row, job in enumerate(jobs) if len(job.batches) == step]:
                     weights = self._weights[ended].cpu().numpy()
-                    state = to_host(Moments(*(part[ended] for part in self._state)))
+                    state = to_host(Moments(*(part[ended] for part in self._state)), step)
                     for index, row in enumerate(ended):
                         # Copies, so that one agency's result does not keep the whole stack alive.
                         results[row] = weights[index].copy(), Moments(*(part[index].copy() for part in state))
@@ -172,8 +172,10 @@ class Stack:
         weights = self._weights.detach().requires_grad_()
         with self._network.forward_pass(0, draws=False):
             outputs = vmap(self._forward)(weights, self._inputs)
-        each = losses(outputs.reshape(self._targets.numel(), -1), self._targets.flatten())
-        (gradient,) = torch.autograd.grad((each * self._shares.flatten()).sum(), weights)
+        each = self._network.losses(outputs.reshape(self._targets.numel(), -1), self._targets.flatten())
+        shares = each * self._shares.flatten()
+        (gradient,) = torch.autograd.grad(shares.sum(), weights)
+        self._state.loss.add_(shares.detach().view_as(self._shares).sum(1, keepdim=True))
         self._optimizer.step(self._weights, gradient, self._state)
 
     def _forward(self, vector: Tensor, inputs: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ def learning_curves(
                 ax.plot(xs[-1], mean[-1], "x", color=look["color"], markersize=9)
         elif sound.empty:
             style.draw_curve(ax, [], [], [], [], look, label)
-        elif study.run(point["run"])["protocol"] in ("centralized", "one-shot") and pd.notna(point[metric]):
+        elif study.having("roundless")[study.run(point["run"]).name] and pd.notna(point[metric]):
             level = {"color": look["color"], "linestyle": (0, (5, 2)), "linewidth": 1.2}
             ax.axhline(point[metric], **level, label=f"{label}, final", gid=style.NAMED)
     for target in points["target"].dropna().unique()[:1]:

@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 from matplotlib.transforms import offset_copy
 
 from netsim.errors import InputError
+from netsim.metrics import METRICS
 
 from ..comparison import Comparison, metrics_of, setbacks
 from ..keys import Key
@@ -200,10 +201,10 @@ def choose_metric(points: pd.DataFrame, metric: str | None) -> str:
 
 
 def metric_axis(ax: Axes, metric: str, prefix: str = "Test") -> None:
-    if metric == "rmse":
-        ax.set_ylabel(f"{prefix} RMSE (target's units)")
+    unit = METRICS[metric].unit or "target's units"
+    ax.set_ylabel(f"{prefix} {METRICS[metric].noun} ({unit})")
+    if unit != "%":
         return
-    ax.set_ylabel(f"{prefix} accuracy (%)")
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.6g}"))
     low, high = ax.get_ylim()
     ax.set_ylim(max(low, 0), min(high, 1.005))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,7 @@ from netsim.data.scalers import ArrayScaler, TableScaler
 from netsim.data.settings import as_name
 from netsim.data.table_columns import Column, number, pick, spelling
 from netsim.errors import InputError, suggest
-from netsim.tables import Reading, find_column, scan_table
-
-if TYPE_CHECKING:
-    from netsim.tables.reading import Table
+from netsim.tables import Reading, Table, find_column, scan_table
 
 
 @dataclass(frozen=True)
@@ -73,10 +70,10 @@ def _samples(rows: Any, shape: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def _table(rows: Any, schema: Schema) -> "Table":
+def _table(rows: Any, schema: Schema) -> Table:
     import pandas as pd
 
-    from netsim.tables.reading import scan_frame
+    from netsim.tables.scanning import scan_frame
 
     if isinstance(rows, str | os.PathLike):
         return scan_table(os.fspath(rows), Reading(None, schema.header, schema.names, *schema.dialect))
@@ -97,7 +94,7 @@ def _table(rows: Any, schema: Schema) -> "Table":
     return scan_frame(rows)
 
 
-def _column(table: "Table", name: str, categories: list[str] | None) -> Column:
+def _column(table: Table, name: str, categories: list[str] | None) -> Column:
     """Known categories keep their positions, and new ones follow them."""
     own = find_column(table.frame, name)
     if own is None:

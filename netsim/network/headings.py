@@ -6,13 +6,11 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from netsim import units
 from netsim.errors import InputError, some
-
-if TYPE_CHECKING:
-    from netsim.tables.reading import Table
+from netsim.tables import Table
 
 _GAP = r"[\s_.-]*"
 _WORD_END = r"(?-i:(?![a-z]))"
@@ -67,7 +65,7 @@ def is_unit(text: str) -> bool:
     return text == "%" or any(_match(text, "", kind) for kind in (units.DURATION, units.BANDWIDTH))
 
 
-def units_in_title(table: "Table", kind: units.Kind) -> list[str]:
+def units_in_title(table: Table, kind: units.Kind) -> list[str]:
     found = (stated_unit(match[1] or match[2], kind) for match in _UNIT_IN_PROSE.finditer(table.title))
     return [unit for unit in found if unit]
 
@@ -105,7 +103,7 @@ def _with_unit(name: str, kind: units.Kind) -> str:
     return f"{name.strip()} ({kind.example.partition(' ')[2]})"
 
 
-def cells(table: "Table", header: str, read: Callable[[Any], float]) -> list[float | None]:
+def cells(table: Table, header: str, read: Callable[[Any], float]) -> list[float | None]:
     """Each cell of a column as `read` takes it, and `None` for an empty one."""
     if header in table.doubts:
         raise InputError(table.doubts[header])
@@ -120,7 +118,7 @@ def cells(table: "Table", header: str, read: Callable[[Any], float]) -> list[flo
     return values
 
 
-def quantities(table: "Table", column: Header, kind: units.Kind) -> list[float | None]:
+def quantities(table: Table, column: Header, kind: units.Kind) -> list[float | None]:
     """A column in the base unit of `kind`."""
 
     def read(cell: Any) -> float:
@@ -143,7 +141,7 @@ def is_bare(cell: Any) -> bool:
         return False
 
 
-def assuming(table: "Table", column: Header, kind: units.Kind, unit: str) -> tuple[Header, bool]:
+def assuming(table: Table, column: Header, kind: units.Kind, unit: str) -> tuple[Header, bool]:
     """The column with `unit` where its header has none, and whether any cell depends on that."""
     assumed = column.unit is None and any(map(is_bare, table.frame[column.header]))
     for stated in units_in_title(table, kind) if assumed else ():

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from netsim.errors import InputError, some, suggest
 from netsim.network import headings
@@ -11,11 +10,8 @@ from netsim.network.headings import LATENCY_NAMES, RATE_NAMES, Header
 from netsim.network.merging import merge
 from netsim.network.settings import parse_loss
 from netsim.network.terms import Pair, Repeats, Terms, Wiring, ends, label
-from netsim.tables import Reading, find_column, fold, scan_table
+from netsim.tables import Reading, Table, find_column, fold, scan_table
 from netsim.units import BANDWIDTH, DURATION, Kind
-
-if TYPE_CHECKING:
-    from netsim.tables.reading import Table
 
 _END_WORDS = ("a b", "1 2", "src dst", "source target", "source destination", "from to")
 _END_FORMS = ("{}", "{} region", "{} node", "{} site", "node {}", "node{}", "site {}", "site{}")
@@ -92,7 +88,7 @@ def _has_header(rows: list[list[str]]) -> bool:
     return True
 
 
-def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> Wiring:
+def _long(table: Table, first: str, second: str, repeats: Repeats | None) -> Wiring:
     used = {first, second}
     headers = [header for header in table.frame if header not in used]
 
@@ -142,7 +138,7 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
     )
 
 
-def _judge_repeats(table: "Table", pairs: list[Pair], rates: set[str], others: list[str]) -> Repeats:
+def _judge_repeats(table: Table, pairs: list[Pair], rates: set[str], others: list[str]) -> Repeats:
     """Whether the rows of one pair are links side by side, or one link measured again."""
     rows = defaultdict(list)
     for row, pair in enumerate(pairs):
@@ -172,7 +168,7 @@ def _judge_repeats(table: "Table", pairs: list[Pair], rates: set[str], others: l
     )
 
 
-def _side(table: "Table") -> str | None:
+def _side(table: Table) -> str | None:
     """In a square table, the column that lists the sites: most of the other headers are among its values."""
     headers = set(map(fold, table.frame))
     for header in table.frame:
@@ -182,14 +178,14 @@ def _side(table: "Table") -> str | None:
     return None
 
 
-def _has_numbers(table: "Table", sites: set[str]) -> bool:
+def _has_numbers(table: Table, sites: set[str]) -> bool:
     """False for a list of links between nodes that are called a and b, like its own columns."""
     firsts = (table.frame[header].dropna().iloc[:20] for header in table.frame if fold(header) in sites)
     numeric = [str(cell)[0] in "0123456789-." for cells in firsts for cell in cells]
     return 2 * sum(numeric) > len(numeric)
 
 
-def _square(table: "Table", side: str) -> Wiring:
+def _square(table: Table, side: str) -> Wiring:
     (sites,), notes = _names(table, side)
     top = {fold(header): header for header in table.frame if header != side}
     if len(top) < table.frame.shape[1] - 1:
@@ -246,19 +242,18 @@ def _corner(header: str, title: str) -> tuple[int, str | None]:
     return legs, unit
 
 
-def _latencies(table: "Table", column: Header, legs: int) -> tuple[list[float | None], bool]:
+def _latencies(table: Table, column: Header, legs: int) -> tuple[list[float | None], bool]:
     """One-way latencies from the times of trips of so many legs, and whether their unit had to be assumed."""
     column, assumed = headings.assuming(table, column, DURATION, "ms")
     return [time and time / legs for time in headings.quantities(table, column, DURATION)], assumed
 
 
-def _names(table: "Table", *headers: str) -> tuple[list[list[str]], list[str]]:
+def _names(table: Table, *headers: str) -> tuple[list[list[str]], list[str]]:
     """Columns of node names, and the notes so far. `LEEDS.` is the node first written as `Leeds`."""
     typed = []
     for header in headers:
         cells = table.names(header)
-        if (empty := cells.isna().to_numpy()).any():
-            raise InputError(f"{table.cell(int(empty.argmax()), header)}: it needs the name of a node")
+        table.refuse(cells.isna(), header, "it needs the name of a node")
         typed.append(cells.tolist())
     first: dict[str, str] = {}
     spellings = dict.fromkeys(name for row in zip(*typed, strict=True) for name in row)

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,8 @@ from netsim.errors import InputError, some
 from netsim.network import headings
 from netsim.network.headings import Header
 from netsim.network.terms import Trace
-from netsim.tables import Reading, scan_table
+from netsim.tables import Reading, Table, scan_table
 from netsim.units import BANDWIDTH, DURATION, Kind
-
-if TYPE_CHECKING:
-    from netsim.tables.reading import Table
 
 PACKET_BITS = 1500 * 8
 BIN_MS = 100
@@ -40,7 +36,7 @@ def read_trace(path: Path) -> Trace:
     )
 
 
-def _bare_columns(table: "Table") -> tuple[Header, Header, list[str]]:
+def _bare_columns(table: Table) -> tuple[Header, Header, list[str]]:
     if table.frame.shape[1] != 2:
         raise InputError(f"it has {table.frame.shape[1]} columns and no header; {_FORMATS}")
     first, second = map(Header, table.frame)
@@ -51,7 +47,7 @@ def _bare_columns(table: "Table") -> tuple[Header, Header, list[str]]:
     return time, rate, [note] if assumed else []
 
 
-def _named_columns(table: "Table") -> tuple[Header, Header, list[str]]:
+def _named_columns(table: Table) -> tuple[Header, Header, list[str]]:
     headers = list(table.frame)
     # The empty name finds a header that is only a unit, such as "seconds".
     time = headings.find(headers, DURATION, *_TIME_NAMES, "", ranked=True)
@@ -64,7 +60,7 @@ def _named_columns(table: "Table") -> tuple[Header, Header, list[str]]:
     return time, rate, headings.unused_note(header for header in others if header != rate.header)
 
 
-def _only_rate(table: "Table", headers: list[str]) -> Header:
+def _only_rate(table: Table, headers: list[str]) -> Header:
     """The one column with the unit of a rate. A name is no guide: `speed` may be the vehicle's."""
     every = [Header(header, headings.stated_unit(header, _RATE)) for header in headers]
     first_row = table.frame.iloc[0]
@@ -78,7 +74,7 @@ def _only_rate(table: "Table", headers: list[str]) -> Header:
     raise headings.which(with_unit or every, _RATE, "rate")
 
 
-def _from_packets(table: "Table") -> Trace:
+def _from_packets(table: Table) -> Trace:
     """Each line is a millisecond at which one packet may pass, and the last is when the trace repeats."""
     (header,) = table.frame
     column = headings.find([header], DURATION, *_TIME_NAMES, "") if table.headed else Header(header)
@@ -92,8 +88,7 @@ def _from_packets(table: "Table") -> Trace:
         )
     if header in table.doubts:
         raise InputError(table.doubts[header])
-    if (gaps := table.frame[header].isna().to_numpy()).any():
-        raise InputError(f"{table.cell(int(gaps.argmax()), header)}: it needs a time; fill or delete it")
+    table.refuse(table.frame[header].isna(), header, "it needs a time; fill or delete it")
     moments = table.frame[header].to_numpy()
     if moments.dtype.kind != "i" or moments[0] < 0 or moments[-1] == 0:
         raise InputError(
@@ -113,7 +108,7 @@ def _from_packets(table: "Table") -> Trace:
     return _trace(edges / 1000, packets * PACKET_BITS * 1000 / np.diff(edges))
 
 
-def _from_rates(table: "Table", time: Header, rate: Header) -> Trace:
+def _from_rates(table: Table, time: Header, rate: Header) -> Trace:
     """Each rate holds until the next row, and the last for as long as the one before it."""
     times = (
         _elapsed(table, time.header) if table.holds_dates(time.header) else _complete(table, time, DURATION)
@@ -126,7 +121,7 @@ def _from_rates(table: "Table", time: Header, rate: Header) -> Trace:
     return _trace(np.append(times, times[-1] + last_step), rates)
 
 
-def _elapsed(table: "Table", header: str) -> np.ndarray:
+def _elapsed(table: Table, header: str) -> np.ndarray:
     """Seconds since the first row, from dates with times or from times of day."""
     import pandas as pd
 
@@ -141,10 +136,7 @@ def _elapsed(table: "Table", header: str) -> np.ndarray:
     readings = []
     for dayfirst in orders:
         moments = pd.to_datetime(cells, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
-        if (unread := moments.isna().to_numpy()).any():
-            raise InputError(
-                f"{table.cell(int(unread.argmax()), header)}: it needs a time; correct or delete it"
-            )
+        table.refuse(moments.isna(), header, "it needs a time; correct or delete it")
         readings.append((moments - moments.iloc[0]).dt.total_seconds().to_numpy())
     if (differ := readings[0] != readings[-1]).any():
         row = int(differ.argmax())
@@ -155,16 +147,13 @@ def _elapsed(table: "Table", header: str) -> np.ndarray:
     return readings[0]
 
 
-def _complete(table: "Table", column: Header, kind: Kind) -> np.ndarray:
+def _complete(table: Table, column: Header, kind: Kind) -> np.ndarray:
     values = headings.quantities(table, column, kind)
-    if None in values:
-        raise InputError(
-            f"{table.cell(values.index(None), column.header)}: it is empty; fill it or delete the row"
-        )
+    table.refuse(table.frame[column.header].isna(), column.header, "it is empty; fill it or delete the row")
     return np.array(values)
 
 
-def _require_order(table: "Table", header: str, times: np.ndarray) -> None:
+def _require_order(table: Table, header: str, times: np.ndarray) -> None:
     if (backwards := np.diff(times) < 0).any():
         row = int(backwards.argmax()) + 1
         raise InputError(

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from netsim.errors import InputError
-from netsim.tables import Reading
 from netsim.tables.cells import Grid
 from netsim.tables.columns import is_number, is_word
+from netsim.tables.table import Reading
 from netsim.tables.text import NotATable
 
 _TOP_ROWS = 100
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     title: str
 
 
-def find_layout(grid: Grid, reading: Reading, place: str) -> Shape:
+def find_shape(grid: Grid, reading: Reading, place: str) -> Shape:
     if not len(grid):
         raise InputError(f"{place} is empty; it needs a table")
     if (widest := grid.spans.max()) > _MOST_COLUMNS:

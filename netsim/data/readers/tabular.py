@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +13,7 @@ from netsim.data.settings import DataSettings, as_name
 from netsim.data.source import Source
 from netsim.data.table_columns import Column, number, pick, spelling
 from netsim.errors import InputError, some
-from netsim.tables import DATE, Reading, find_column, fold, mostly, scan_table
-
-if TYPE_CHECKING:
-    from netsim.tables.reading import Table
+from netsim.tables import DATE, Reading, Table, find_column, fold, mostly, scan_table
 
 _MOST_INFERRED_CATEGORIES = 200
 _MOST_BANDS = 10
@@ -84,7 +80,7 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
     )
 
 
-def _scan(part: Part, settings: DataSettings) -> "Table":
+def _scan(part: Part, settings: DataSettings) -> Table:
     reading = Reading(settings.sheet, settings.headed, settings.columns, *settings.dialect, section="data")
     return scan_table(part.path, reading)
 
@@ -92,7 +88,7 @@ def _scan(part: Part, settings: DataSettings) -> "Table":
 class _Stack:
     """Several files' tables, one under another, with their columns matched by name."""
 
-    def __init__(self, tables: list["Table"]) -> None:
+    def __init__(self, tables: list[Table]) -> None:
         self.tables = tables
         self.names = [str(name) for name in tables[0].frame]
         self.counts = [len(table.frame) for table in tables]
@@ -175,7 +171,7 @@ class _Stack:
         return self.tables[index].cell(row - sum(self.counts[:index]), column)
 
     @staticmethod
-    def _lacks(table: "Table", name: str, other: "Table") -> InputError:
+    def _lacks(table: Table, name: str, other: Table) -> InputError:
         return InputError(
             f"{table.path} has no column `{name}`, which {other.path.name} has; give every file the same "
             f"columns (this one has {some(table.frame)})"

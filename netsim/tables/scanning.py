@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -12,52 +12,15 @@ import pandas as pd
 import pyarrow as pa
 
 from netsim.errors import InputError, some
-from netsim.tables import DATE, Reading, mostly
 from netsim.tables.cells import Grid, as_text, sheet_grid, strip, text_grid
 from netsim.tables.columns import CellColumn
-from netsim.tables.shape import Shape, find_layout
+from netsim.tables.shape import Shape, find_shape
+from netsim.tables.table import Reading, Table
 from netsim.tables.text import NotATable, decode
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ACCENTED = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
 _Columns = list[tuple[str, CellColumn | np.ndarray]]
-
-
-@dataclass
-class Table:
-    """A file's table, and what is needed to point at one of its cells."""
-
-    path: Path
-    place: str
-    """The path, and the sheet where there is a choice of them."""
-    lines: np.ndarray
-    """Each row's line in a text file, or its row in a sheet or a Parquet file, from 1."""
-    line_word: str
-    headed: bool
-    notes: list[str] = field(default_factory=list)
-    title: str = ""
-    """The text that was skipped above the table."""
-    frame: pd.DataFrame = field(default_factory=pd.DataFrame)
-    doubts: dict[str, str] = field(default_factory=dict)
-    """For each column that was left as text though it looks numeric, the message that says why."""
-    surely_numeric: set[str] = field(default_factory=set)
-    """Those of the `doubts` that are only about a decimal mark."""
-    _columns: dict[str, CellColumn | np.ndarray] = field(default_factory=dict, init=False, repr=False)
-
-    def names(self, column: str) -> pd.Series:
-        """A column of sites or nodes as it was written, with NaN where there is no name."""
-        cells = self._columns[column]
-        if not isinstance(cells, CellColumn):
-            cells = CellColumn(pa.array(map(as_text, cells.tolist()), pa.large_string()))
-        return cells.names().to_pandas()
-
-    def holds_dates(self, column: str) -> bool:
-        """Whether a column is of dates, times of day, or both."""
-        return mostly(DATE, self.frame[column].dropna().iloc[:1000].astype(str).tolist())
-
-    def cell(self, row: int, column: str) -> str:
-        """The start of a message about one cell."""
-        return f"{self.path}, {self.line_word} {self.lines[row]}, column `{column}`"
 
 
 def scan(path: Path, reading: Reading) -> Table:
@@ -78,11 +41,11 @@ def scan(path: Path, reading: Reading) -> Table:
             table = Table(path, str(path), np.arange(count) + 1, "row", headed=True)
         else:
             grid, place, notes = (_sheet if in_workbook else _text)(path, reading)
-            layout = find_layout(grid, reading, place)
-            columns = _grid_columns(layout, None if in_workbook else reading.decimal)
+            shape = find_shape(grid, reading, place)
+            columns = _grid_columns(shape, None if in_workbook else reading.decimal)
             line_word = "row" if in_workbook else "line"
-            notes = [f"{path.name}: {note}" for note in notes + layout.notes]
-            table = Table(path, place, layout.body.lines, line_word, bool(layout.names), notes, layout.title)
+            notes = [f"{path.name}: {note}" for note in notes + shape.notes]
+            table = Table(path, place, shape.body.lines, line_word, bool(shape.names), notes, shape.title)
         return _typed(table, columns, reading)
     except NotATable as error:
         raise InputError(f"{error}; {reading.expected}") from None
@@ -128,8 +91,8 @@ def _text(path: Path, reading: Reading) -> tuple[Grid, str, list[str]]:
     return text_grid(text, reading.separator, path), str(path), notes
 
 
-def _grid_columns(layout: Shape, decimal: str | None) -> _Columns:
-    names, body = layout.names, layout.body
+def _grid_columns(shape: Shape, decimal: str | None) -> _Columns:
+    names, body = shape.names, shape.body
     columns: _Columns = []
     for index in range(max(len(names or ()), body.spans.max())):
         name = str(index + 1) if names is None else " ".join("".join(names[index : index + 1]).split())
@@ -191,8 +154,13 @@ def _typed(table: Table, columns: _Columns, reading: Reading) -> Table:
                 table.doubts[name] += reading.or_set("decimal") if table.line_word == "line" else ""
                 table.surely_numeric.add(name)
         series[name] = _narrowed(values) if isinstance(values, np.ndarray) else values.to_pandas()
-    table.frame, table._columns = pd.DataFrame(series, copy=False), dict(columns)
+    table.frame, table.names = pd.DataFrame(series, copy=False), partial(_as_names, dict(columns))
     return table
+
+
+def _as_names(columns: dict[str, CellColumn | np.ndarray], name: str) -> pd.Series:
+    cells = columns[name]
+    return (cells if isinstance(cells, CellColumn) else _text_column(cells.tolist())).names().to_pandas()
 
 
 def _narrowed(numbers: np.ndarray) -> np.ndarray:

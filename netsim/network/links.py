@@ -9,18 +9,7 @@ from netsim.errors import InputError, some
 from netsim.network.files import read_once
 from netsim.network.presets import PRESETS
 from netsim.network.settings import LinkKeys, LinkSettings, NetworkSettings
-from netsim.network.terms import (
-    Capacity,
-    Pair,
-    Terms,
-    Trace,
-    Wiring,
-    counted,
-    ends,
-    label,
-    mean_rate,
-    peak_rate,
-)
+from netsim.network.terms import Capacity, Pair, Terms, Trace, Wiring, counted, ends, label
 from netsim.network.traces import read_trace
 from netsim.seeds import stream
 from netsim.settings import Distribution, spread
@@ -39,7 +28,7 @@ def stated(table: LinkKeys, where: str) -> list[tuple[str, Any]]:
         ("loss",),
         ("jitter",),
     )
-    from_preset = Terms(*PRESETS[table.preset]) if table.preset else _NO_TERMS
+    from_preset = PRESETS[table.preset] if table.preset else _NO_TERMS
     chosen = []
     for keys, value in zip(candidates, from_preset, strict=True):
         given = table.given(*keys)
@@ -107,7 +96,7 @@ class Draft:
 
     def raise_rates(self, index: int, least: Terms) -> None:
         for column, rate in zip(self._columns, least[:2], strict=False):
-            if rate is not None and (column[index] is None or mean_rate(column[index]) < mean_rate(rate)):
+            if rate is not None and (column[index] is None or _mean(column[index]) < _mean(rate)):
                 column[index] = rate
 
     def apply_sites(self, sites: Mapping[str, Terms]) -> None:
@@ -166,7 +155,7 @@ class Draft:
     def fastest(self) -> float:
         """The highest rate that any link ever has, in either direction."""
         forward, backward = self._columns[:2]
-        return max(map(peak_rate, forward + backward))
+        return max(rate.peak if isinstance(rate, Trace) else rate for rate in forward + backward)
 
     def _named(self, indices: list[int]) -> str:
         return f"{counted(len(indices), 'link')} ({some((label(self.pairs[index]) for index in indices), 4)})"
@@ -179,9 +168,13 @@ def _expand(key: str, value: Any, count: int, seed: int, of: str) -> list[Any]:
     return list(spread(value, count, stream(seed, key), key, of))
 
 
+def _mean(rate: Capacity) -> float:
+    return rate.mean if isinstance(rate, Trace) else rate
+
+
 def _worse(one: Terms, other: Terms) -> Terms:
     known: list[list[Any]] = [[v for v in values if v is not None] for values in zip(one, other, strict=True)]
-    rates = [min(values, key=mean_rate, default=None) for values in known[:2]]
+    rates = [min(values, key=_mean, default=None) for values in known[:2]]
     return Terms._make(rates + [max(values, default=None) for values in known[2:]])
 
 
@@ -189,4 +182,4 @@ def _traced(
     a: str, b: str, out: Capacity, back: Capacity, latency: float, loss: float, jitter: float
 ) -> Link:
     out_steps, back_steps = (rate.steps if isinstance(rate, Trace) else None for rate in (out, back))
-    return Link(a, b, mean_rate(out), mean_rate(back), latency, loss, jitter, out_steps, back_steps)
+    return Link(a, b, _mean(out), _mean(back), latency, loss, jitter, out_steps, back_steps)

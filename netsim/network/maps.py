@@ -4,9 +4,8 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache, lru_cache
-from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import ParseError
@@ -21,8 +20,6 @@ from netsim.network.terms import Pair, Repeats, Terms, Wiring, counted, label
 from netsim.tables import find_column
 
 if TYPE_CHECKING:
-    from importlib.resources.abc import Traversable
-
     import networkx as nx
 
 EARTH_RADIUS_KM = 6371.0
@@ -38,6 +35,7 @@ _STARTS = {
     "edge list": r"(#.*\n)*\S+ \S+ \{",
 }
 _NETWORKX = ("JSON", "edge list")
+_MALFORMED = (ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def map_format(path: Path) -> str | None:
@@ -96,15 +94,7 @@ def _read_graph(path: Path, form: str) -> "nx.Graph":
         # The Zoo's GML has parallel links without declaring them, and networkx refuses that.
         text = re.sub(r"^\s*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1, flags=re.MULTILINE)
         return nx.parse_gml(text, label=None)
-    except (
-        nx.NetworkXError,
-        ParseError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
+    except (nx.NetworkXError, *_MALFORMED) as error:
         wanted = f"networkx's {form}" if form in _NETWORKX else "a GraphML or GML map"
         raise InputError(f"it is not {wanted} in UTF-8 ({str(error)[:200]}); {FORMATS}") from None
 
@@ -165,19 +155,15 @@ def _position(name: str, data: dict[str, Any]) -> Position | None:
     if across is None or up is None:
         return None
     try:
-        position = float(data[across]), float(data[up])
+        longitude, latitude = float(data[across]), float(data[up])
     except (TypeError, ValueError):
-        position = math.nan, math.nan
-    if not _on_earth(position):
+        longitude = latitude = math.nan
+    if not (abs(longitude) <= 180 and abs(latitude) <= 90):
         raise InputError(
             f"node {name} has {across} = {data[across]!r} and {up} = {data[up]!r}; "
             "they must be degrees, within ±180 and ±90"
         )
-    return position
-
-
-def _on_earth(position: Position) -> bool:
-    return abs(position[0]) <= 180 and abs(position[1]) <= 90
+    return longitude, latitude
 
 
 def great_circle_km(one: Position, other: Position) -> float:
@@ -244,11 +230,7 @@ def _topohub_key(name: str) -> str:
 
 @cache
 def _topohub_keys() -> list[str]:
-    def walk(folder: "Traversable", prefix: str) -> Iterator[str]:
-        for entry in folder.iterdir():
-            if entry.is_dir():
-                yield from walk(entry, f"{prefix}{entry.name}/")
-            elif entry.name.endswith(".json"):
-                yield prefix + entry.name.removesuffix(".json")
+    import topohub
 
-    return sorted(walk(resources.files("topohub") / "data", ""))
+    folder = Path(topohub.__file__).with_name("data")
+    return sorted(file.relative_to(folder).with_suffix("").as_posix() for file in folder.rglob("*.json"))

@@ -1,25 +1,18 @@
 """Typical access links. `docs/networks.md` gives the source of each figure."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from netsim.network.terms import Terms
 from netsim.settings import keyword
 
-
-class Preset(NamedTuple):
-    """Rates in bit/s, and the latency one way: half of the published round trip."""
-
-    uplink: float
-    downlink: float
-    latency: float
-
-
+# Uplink and downlink in bit/s, and the latency one way: half of the published round trip.
 PRESETS = {
-    "fibre": Preset(uplink=1e9, downlink=1e9, latency=0.002),
-    "lte": Preset(uplink=12e6, downlink=12e6, latency=0.035),
-    "low-orbit": Preset(uplink=14e6, downlink=97e6, latency=0.0225),
-    "geostationary": Preset(uplink=3.4e6, downlink=18e6, latency=0.3),
+    "fibre": Terms(1e9, 1e9, latency=0.002),
+    "lte": Terms(12e6, 12e6, latency=0.035),
+    "low-orbit": Terms(14e6, 97e6, latency=0.0225),
+    "geostationary": Terms(3.4e6, 18e6, latency=0.3),
 }
 
 

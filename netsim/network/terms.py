@@ -37,14 +37,6 @@ class Terms(NamedTuple):
         return self._replace(forward=self.backward, backward=self.forward)
 
 
-def mean_rate(capacity: Capacity) -> float:
-    return capacity.mean if isinstance(capacity, Trace) else capacity
-
-
-def peak_rate(capacity: Capacity) -> float:
-    return capacity.peak if isinstance(capacity, Trace) else capacity
-
-
 @dataclass(frozen=True)
 class Wiring:
     """A network as its list, file or map describes it. Memoised, so never changed."""

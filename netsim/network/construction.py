@@ -41,12 +41,11 @@ def layout(
     else:
         _check_sites(own, agencies)
         built = (_star if network.star else _generated)(network, agencies, coordinator, own, seed)
-    built = replace(built, hosts=Hosts(network.overhead))
     if network.transport == "tcp":
         built = replace(
             built, links=_with_buffers(built, network, sites), tcp=_tcp(network, built.coordinator)
         )
-    return replace(built, outages=_outages(outages, built)) if outages else built
+    return replace(built, hosts=Hosts(network.overhead), outages=[_outage(one, built) for one in outages])
 
 
 def _tcp(network: NetworkSettings, coordinator: str | None) -> Tcp:
@@ -160,11 +159,10 @@ def _described(
         _check_agencies(agencies)
 
     gateway = None if wiring.forwarding else _unused("internet", known)
-    drafts = (
-        measured_drafts(wiring, gateway, network, sites, seed)
-        if gateway
-        else [_draft(wiring, network, sites, seed)]
-    )
+    if gateway:
+        drafts = measured_drafts(wiring, gateway, network, sites, seed)
+    else:
+        drafts = [_draft(wiring, network, sites, seed)]
     draft = drafts[0]
     with wiring.minding_unused():
         links = [link for each in drafts for link in each.links()]
@@ -205,21 +203,17 @@ def _read_file(path: Path, repeats: Repeats | None) -> Wiring:
     return wiring
 
 
-def _outages(outages: Sequence[OutageSettings], built: Layout) -> list[Outage | RandomOutage]:
-    resolved: list[Outage | RandomOutage] = []
-    for outage in outages:
-        target: str | Pair
-        if outage.link is not None:
-            target = _link_between(*outage.link, built=built)
-        else:
-            target = str(outage.agency)
-            built.require_nodes([target], "outage.agency")
-        if outage.start is not None:
-            resolved.append(Outage(target, outage.start, outage.duration or math.inf))
-        else:
-            assert outage.mean_up is not None and outage.mean_down is not None
-            resolved.append(RandomOutage(target, outage.mean_up, outage.mean_down))
-    return resolved
+def _outage(outage: OutageSettings, built: Layout) -> Outage | RandomOutage:
+    target: str | Pair
+    if outage.link is not None:
+        target = _link_between(*outage.link, built=built)
+    else:
+        target = str(outage.agency)
+        built.require_nodes([target], "outage.agency")
+    if outage.start is not None:
+        return Outage(target, outage.start, outage.duration or math.inf)
+    assert outage.mean_up is not None and outage.mean_down is not None
+    return RandomOutage(target, outage.mean_up, outage.mean_down)
 
 
 def _link_between(*pair: str, built: Layout) -> Pair:

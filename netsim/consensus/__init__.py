@@ -17,16 +17,3 @@ from netsim.consensus.convergence import (
     spectral_gap,
 )
 from netsim.consensus.strategies import STRATEGIES, edge_weights, weights
-
-__all__ = [
-    "STRATEGIES",
-    "Chebyshev",
-    "chebyshev",
-    "convergence_factor",
-    "edge_weights",
-    "least_iterations",
-    "relative_disagreement",
-    "relative_error",
-    "spectral_gap",
-    "weights",
-]

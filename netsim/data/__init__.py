@@ -1,36 +1,13 @@
 """Data sets, their partition among agencies, and the policies on what may move. Knows nothing of time."""
 
-from netsim.data.dataset import Dataset, Described, Schema
+from netsim.data.dataset import Dataset, Described
 from netsim.data.exchanges import exchange
 from netsim.data.intake import Intake, class_labels
 from netsim.data.loading import load
 from netsim.data.partitions import partition
 from netsim.data.policies import curate, degrade, release, usable
 from netsim.data.preparation import Preparation
-from netsim.data.rules import Curation, Quality, ReleasePolicy, Transform
-from netsim.data.settings import NAMES, DataSettings
+from netsim.data.rules import Curation, Quality, ReleasePolicy
+from netsim.data.settings import DataSettings
 from netsim.data.shards import Shard, pool
-
-__all__ = [
-    "NAMES",
-    "Curation",
-    "DataSettings",
-    "Dataset",
-    "Described",
-    "Intake",
-    "Preparation",
-    "Quality",
-    "ReleasePolicy",
-    "Schema",
-    "Shard",
-    "Transform",
-    "class_labels",
-    "curate",
-    "degrade",
-    "exchange",
-    "load",
-    "partition",
-    "pool",
-    "release",
-    "usable",
-]
+from netsim.data.source import Schema

@@ -1,6 +1,5 @@
 """A data set split for one seed, ready to be partitioned."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -12,27 +11,11 @@ from netsim.data.inputs import ArrayInputs
 from netsim.data.preparation import Preparation
 from netsim.data.settings import Dialect
 from netsim.data.shards import Counted, Rows, Shard, undeclared
-from netsim.data.source import Source
+from netsim.data.source import Schema, Source
 from netsim.errors import some
 
 FileForm = tuple[bool | None, tuple[str, ...], Dialect]
 """Whether tables have a header, the names given to their columns, and what was said of their text."""
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What is known of a data set without its rows."""
-
-    input_shape: tuple[int, ...]
-    features: dict[str, list[str] | None]
-    """A table's columns, with the categories of those that have them."""
-    site: dict[str, list[str] | None]
-    """Likewise the column of sites, if there is one."""
-    target: str
-    classes: list[str]
-    header: bool | None
-    names: tuple[str, ...]
-    dialect: Dialect
 
 
 class Dataset:
@@ -55,7 +38,7 @@ class Dataset:
 
     @property
     def test(self) -> Shard:
-        return Counted(self, "test", (("test", 0),))
+        return Counted(self.sample_size, "test", (("test", 0),))
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from netsim.data.dataset import Schema
 from netsim.data.policies import corrected
 from netsim.data.preparation import Preparation
 from netsim.data.rules import Transform
 from netsim.data.scalers import ArrayScaler, TableScaler
 from netsim.data.settings import as_name
+from netsim.data.source import Schema
 from netsim.data.table_columns import Column, number, pick, spelling
 from netsim.errors import InputError, suggest
 from netsim.tables import Reading, Table, find_column, scan_table

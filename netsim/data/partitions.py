@@ -27,7 +27,9 @@ def partition(
         )
     if not isinstance(dataset, RealDataset):
         sizes = _equal_sizes(dataset.count, names, samples)
-        return [Counted(dataset, name, ((name, size),)) for name, size in zip(names, sizes, strict=True)]
+        return [
+            Counted(dataset.sample_size, name, ((name, n),)) for name, n in zip(names, sizes, strict=True)
+        ]
     scheme = "by-column" if dataset.sites else settings.partition or "iid"
     alpha = settings.alpha or _DEFAULT_ALPHA
     return list(_partition(dataset, scheme, alpha, tuple(names), tuple(samples.items()), seed))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +11,7 @@ from netsim.data.inputs import ArrayInputs
 from netsim.data.policies import transform
 from netsim.data.rules import Transform
 from netsim.data.scalers import ArrayScaler, TableScaler
-from netsim.data.shards import Rows, Shard, join, real
-
-if TYPE_CHECKING:
-    from netsim.data.dataset import RealDataset
+from netsim.data.shards import Rows, Shard, Whole, join, real
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +31,7 @@ class Preparation:
         return digest(shards, self.bounded, list(self.corrections), self.dataset.schema)
 
     @property
-    def dataset(self) -> "RealDataset":
+    def dataset(self) -> Whole:
         return real(self.fitted_on[0], "training").dataset
 
     def of(self, shard: Shard) -> Rows:

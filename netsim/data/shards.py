@@ -1,86 +1,59 @@
 """Samples held in one place."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from netsim.checksums import digest
+from netsim.data.source import Schema, Source
 from netsim.data.table_columns import Column
 from netsim.errors import InputError
-
-if TYPE_CHECKING:
-    from netsim.data.dataset import Dataset, RealDataset
-    from netsim.data.preparation import Preparation
 
 
 def undeclared(what: str) -> InputError:
     return InputError(f"{what} needs real data, and [data] declares only sizes; give data.name or data.path")
 
 
-class Shard(ABC):
-    """Immutable. Two with the same `key` give the same features and labels."""
-
-    __slots__ = ()
-    dataset: "Dataset"
-    owner: str
-
-    if TYPE_CHECKING:
-
-        @property
-        def rows(self) -> np.ndarray | None:
-            """The samples' positions in the data set as it was read."""
+class Scaling(Protocol):
+    """What rows need of a `Preparation`."""
 
     @property
-    @abstractmethod
     def key(self) -> str: ...
+    @property
+    def target_scale(self) -> tuple[float, float]: ...
+    def features(self, rows: "Rows") -> np.ndarray: ...
+
+
+class Whole(Protocol):
+    """What rows, and their preparation, need of the `RealDataset` that they are part of."""
+
+    key: str
+    classes: list[str]
+    sample_size: float
+    source: Source
+    train: np.ndarray
 
     @property
-    @abstractmethod
-    def count(self) -> int: ...
-
+    def test(self) -> "Rows": ...
     @property
-    @abstractmethod
-    def size(self) -> float:
-        """Bytes on the network."""
-
+    def categories(self) -> list[np.ndarray | None]: ...
     @property
-    def target_scale(self) -> tuple[float, float]:
-        """The mean and deviation by which a model standardises the labels of a regression."""
-        raise undeclared("training")
-
-    @abstractmethod
-    def labels(self) -> np.ndarray:
-        """Class indices as int64, or unscaled targets as float64."""
-
-    @abstractmethod
-    def features(self) -> np.ndarray:
-        """Scaled float32 inputs, made anew at each call."""
-
-    @abstractmethod
-    def class_counts(self) -> dict[str, int]:
-        """The samples of each class that is present."""
-
-    @abstractmethod
-    def origins(self) -> dict[str, int]:
-        """How many of the samples come from each agency."""
+    def schema(self) -> Schema: ...
+    @property
+    def preparation(self) -> Scaling: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Counted(Shard):
+class Counted:
     """A shard of declared data, which has only a count from each agency."""
 
-    dataset: "Dataset"
+    sample_size: float
     owner: str
     counts: tuple[tuple[str, int], ...]
-
-    @property
-    def rows(self) -> None:
-        return None
 
     @property
     def key(self) -> str:
@@ -94,12 +67,16 @@ class Counted(Shard):
 
     @property
     def size(self) -> float:
-        return self.count * self.dataset.sample_size
+        return self.count * self.sample_size
 
     def labels(self) -> np.ndarray:
         raise undeclared("training")
 
     def features(self) -> np.ndarray:
+        raise undeclared("training")
+
+    @property
+    def target_scale(self) -> tuple[float, float]:
         raise undeclared("training")
 
     def class_counts(self) -> dict[str, int]:
@@ -117,12 +94,13 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rows(Shard):
+class Rows:
     """A shard of real data. It refers to the data set's features, and holds only what differs from them."""
 
-    dataset: "RealDataset"
+    dataset: Whole
     owner: str
     ids: np.ndarray
+    """The samples' positions in the data set as it was read."""
     targets: np.ndarray
     """Positions in `names`, or amounts."""
     names: Sequence[str]
@@ -134,7 +112,7 @@ class Rows(Shard):
     """Columns whose values were transformed, by position."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The owner's own name for each class that it calls differently."""
-    preparation: "Preparation | None" = None
+    preparation: Scaling | None = None
     """That of the model which these samples are for. Outside a run it is the data set's."""
 
     def __post_init__(self) -> None:
@@ -142,15 +120,11 @@ class Rows(Shard):
         self.ids.flags.writeable = False
 
     @classmethod
-    def held_by(cls, owner: str, dataset: "RealDataset", ids: np.ndarray) -> "Rows":
+    def held_by(cls, owner: str, dataset: Whole, ids: np.ndarray) -> "Rows":
         labels = dataset.source.labels[ids]
         return cls(
             dataset, owner, ids, labels, dataset.classes, (Origin(owner),), np.zeros(len(ids), np.int32)
         )
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.ids
 
     @cached_property
     def key(self) -> str:
@@ -166,6 +140,7 @@ class Rows(Shard):
 
     @cached_property
     def size(self) -> float:
+        """Bytes on the network."""
         if not self._withheld_columns:
             return self.count * self.dataset.sample_size
         width = len(self.dataset.source.columns) + 1
@@ -173,21 +148,26 @@ class Rows(Shard):
         return cells * self.dataset.sample_size / width
 
     def labels(self) -> np.ndarray:
+        """Class indices as int64, or unscaled targets as float64."""
         return self.targets.copy()
 
     def features(self) -> np.ndarray:
+        """Scaled float32 inputs, made anew at each call."""
         return (self.preparation or self.dataset.preparation).features(self)
 
     @property
     def target_scale(self) -> tuple[float, float]:
+        """The mean and deviation by which a model standardises the labels of a regression."""
         return (self.preparation or self.dataset.preparation).target_scale
 
     def class_counts(self) -> dict[str, int]:
+        """The samples of each class that is present."""
         if not self.names:
             return {}
         return _summed(zip(self.names, np.bincount(self.targets).tolist(), strict=False))
 
     def origins(self) -> dict[str, int]:
+        """How many of the samples come from each agency."""
         present, counts = np.unique(self.source_ids, return_counts=True)
         return _summed(zip((self.sources[index].agency for index in present), counts.tolist(), strict=True))
 
@@ -225,6 +205,10 @@ class Rows(Shard):
         return sorted({index for origin in self.sources for index in origin.withheld})
 
 
+Shard: TypeAlias = Counted | Rows
+"""Immutable. Two with the same `key` give the same features and labels."""
+
+
 def real(shard: Shard, what: str) -> Rows:
     if not isinstance(shard, Rows):
         raise undeclared(what)
@@ -238,7 +222,7 @@ def pool(shards: Iterable[Shard]) -> Shard:
     if len(parts) < 2:
         return parts[0] if parts else first
     if isinstance(first, Counted):
-        return Counted(first.dataset, first.owner, tuple(pair for p in parts for pair in p.origins().items()))
+        return replace(first, counts=tuple(pair for p in parts for pair in p.origins().items()))
     return join([part for part in parts if isinstance(part, Rows)], first.owner)
 
 

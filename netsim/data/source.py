@@ -9,13 +9,29 @@ import numpy as np
 
 from netsim.checksums import digest
 from netsim.data.inputs import ArrayInputs, TableInputs
-from netsim.data.settings import DataSettings
+from netsim.data.settings import DataSettings, Dialect
 from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError
 
 _MOST_INFERRED_CLASSES = 20
 _MOST_CLASSES = 10_000
 _TARGET_RANGES = 10
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What is known of a data set without its rows."""
+
+    input_shape: tuple[int, ...]
+    features: dict[str, list[str] | None]
+    """A table's columns, with the categories of those that have them."""
+    site: dict[str, list[str] | None]
+    """Likewise the column of sites, if there is one."""
+    target: str
+    classes: list[str]
+    header: bool | None
+    names: tuple[str, ...]
+    dialect: Dialect
 
 
 @dataclass(eq=False)

@@ -77,8 +77,8 @@ def test_the_split_is_seeded_stratified_and_keeps_copies_together(saved):
     path = saved({"x": x, "y": x < 25})
     first, second = (read(seed, path=path, target="y") for seed in (0, 1))
     assert first.test.class_counts() == {"false": 30, "true": 10}
-    assert not set(x[first.test.rows]) & set(x[training(first).rows])
-    assert set(first.test.rows) != set(second.test.rows)
+    assert not set(x[first.test.ids]) & set(x[training(first).ids])
+    assert set(first.test.ids) != set(second.test.ids)
     assert read(path=path, target="y", partition="by-class").key == first.key
 
 

@@ -22,10 +22,10 @@ def shards(agencies, fixed=None, seed=0, **table):
 )
 def test_shards_are_disjoint_complete_and_apart_from_the_test_set(table, agencies, seed):
     parts = shards(agencies, seed=seed, name="g50c", samples=200, **table)
-    rows = np.concatenate([part.rows for part in parts])
+    rows = np.concatenate([part.ids for part in parts])
     assert len(parts) == agencies
     assert len(rows) == len(set(rows)) == 200
-    assert not set(rows) & set(parts[0].dataset.test.rows)
+    assert not set(rows) & set(parts[0].dataset.test.ids)
 
 
 def test_by_class_with_any_number_of_agencies():
@@ -53,7 +53,7 @@ def test_the_partition_depends_on_the_seed():
 def test_declared_data():
     parts = shards(4, {"a2": 90}, samples=100, sample_size="1 kB")
     assert [part.size for part in parts] == [4000, 90000, 3000, 3000]
-    assert (parts[0].rows, pool(parts).size) == (None, 100_000)
+    assert pool(parts).size == 100_000
     assert pool(parts).origins() == {"a1": 4, "a2": 90, "a3": 3, "a4": 3}
     with pytest.raises(InputError, match="needs real data"):
         parts[0].features()

@@ -52,7 +52,7 @@ def curated(shard, **curation):
 )
 def test_what_leaves(ward, policy, leaving):
     shard = released(ward, **policy)
-    assert set(shard.rows) == leaving
+    assert set(shard.ids) == leaving
     assert shard.size == 12 * len(leaving)
 
 
@@ -119,10 +119,10 @@ def test_label_noise_changes_exactly_its_share():
 
 
 def test_curation_rejects_and_filters(ward):
-    assert set(curated(ward, reject="missing").rows) == {0, 1, 2, 4, 5}
+    assert set(curated(ward, reject="missing").ids) == {0, 1, 2, 4, 5}
     assert curated(ward, reject="duplicate").count == 5
-    assert set(curated(ward, drop_rows="age > 25").rows) == {0, 1, 3}
-    assert set(curated(ward, drop_classes="well").rows) == {1, 3}
+    assert set(curated(ward, drop_rows="age > 25").ids) == {0, 1, 3}
+    assert set(curated(ward, drop_classes="well").ids) == {1, 3}
     with pytest.raises(InputError, match="no column `consent`"):
         curated(ward, drop_rows="consent == 'no'")
 
@@ -131,7 +131,7 @@ def test_curation_transforms(ward):
     changed = curated(
         ward, transform={"column": "age", "scale": 2, "high": 50, "where": "`blood type` == 'A'"}
     )
-    before, after = (shard.features()[np.argsort(shard.rows), 0] for shard in (ward, changed))
+    before, after = (shard.features()[np.argsort(shard.ids), 0] for shard in (ward, changed))
     # Ages 10 and 30 become 20 and 50, which rows 1 and 4 already have.
     np.testing.assert_array_equal(after, before[[1, 1, 4, 3, 4, 5]])
     assert changed.key != ward.key
@@ -154,10 +154,10 @@ def test_exchange_draws_in_proportion_and_never_moves_a_withheld_sample():
         held[2],
     ]
     offers, gifts = data.exchange(allowed, 40, 0)
-    uploaded = {row for offer in offers for row in offer.rows}
-    assert uploaded <= set(allowed[1].rows) | set(held[2].rows)
-    assert uploaded == {row for gift in gifts for row in gift.rows}
-    assert not any(set(gift.rows) & set(own.rows) for gift, own in zip(gifts, held, strict=True))
+    uploaded = {row for offer in offers for row in offer.ids}
+    assert uploaded <= set(allowed[1].ids) | set(held[2].ids)
+    assert uploaded == {row for gift in gifts for row in gift.ids}
+    assert not any(set(gift.ids) & set(own.ids) for gift, own in zip(gifts, held, strict=True))
     assert "7" not in gifts[2].class_counts()
     from_b, from_c = allowed[1].class_counts(), held[2].class_counts()
     expected = sum(40 * count / (count + from_c[label]) for label, count in from_b.items())

@@ -40,9 +40,9 @@ def test_a_withheld_sample_appears_in_no_message(small, monkeypatch, protocol):
     settings = data.DataSettings(name="g50c")
     dataset = data.load(settings, 0)
     own, _ = data.partition(dataset, settings, ["a1", "a2"], {}, 0)
-    secret = own.rows[own.labels() == dataset.classes.index("1")]
+    secret = own.ids[own.labels() == dataset.classes.index("1")]
     elsewhere = [shard for shard in held.values() if protocol["name"] == "centralized" or shard.owner != "a1"]
-    assert [np.intersect1d(shard.rows, secret).size for shard in elsewhere] == [0]
+    assert [np.intersect1d(shard.ids, secret).size for shard in elsewhere] == [0]
     raw = results.transfers[
         (results.transfers.src == "a1") & results.transfers.kind.isin(["data", "exchange"])
     ]

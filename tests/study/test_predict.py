@@ -145,7 +145,7 @@ def test_held_out_rows_are_corrected_as_in_the_run(small, tmp_path):
         {"column": "code", "offset": 1, "where": "cost > 3.5e5"},
     ]
     results = netsim.run(small(CENTRALIZED, 2, data=table, coordinator={"curation": {"transform": fixes}}))
-    test = frame.iloc[data.load(data.DataSettings(**table), 0).test.rows]
+    test = frame.iloc[data.load(data.DataSettings(**table), 0).test.ids]
     assert score(results.predict(test), test.cost) == pytest.approx(results.summary.rmse[0])
     np.testing.assert_array_equal(results.predict(test.replace("turin", "bergen")), results.predict(test))
     with pytest.raises(InputError, match="no column `site`"):

@@ -90,11 +90,8 @@ def _shape(files: list[Path], side: int | None) -> tuple[tuple[int, int, int], s
     if resized:
         width = height = side or _DEFAULT_SIDE
     how = "resized by data.image_size to" if resized else "of"
-    return (
-        1 if grey else 3,
-        height,
-        width,
-    ), f"{'grey' if grey else 'colour'} images {how} {width} × {height}"
+    channels, kind = (1, "grey") if grey else (3, "colour")
+    return (channels, height, width), f"{kind} images {how} {width} × {height}"
 
 
 def _decode_all(files: list[Path], shape: tuple[int, int, int]) -> np.ndarray:

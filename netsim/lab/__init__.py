@@ -28,7 +28,7 @@ def serve(port: int | None, open_browser: bool) -> None:
     sandbox.warm_up()
     page = (
         marimo.create_asgi_app(quiet=True)
-        .with_app(path="", root=str(Path(__file__).with_name("page.py")))
+        .with_app(path="", root=str(Path(__file__).with_name("app.py")))
         .build()
     )
     # A full collection would walk all of torch, and stall a redraw for as long as the redraw takes.

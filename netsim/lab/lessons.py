@@ -72,7 +72,6 @@ def _over_bandwidth(model: str) -> tuple[Results, np.ndarray, np.ndarray]:
     return results, times.index.to_numpy(), (times["federated"] - times["centralized"]).to_numpy()
 
 
-@cache
 def _who_wins() -> Finding:
     results = _race("20 MB", "10 Mbit/s")
     central, federated = results.summary.itertuples()
@@ -88,7 +87,6 @@ def _who_wins() -> Finding:
 _BREAK_EVENS = {"About 15 Mbit/s": 15e6, "About 27 Mbit/s": 27e6, "About 100 Mbit/s": 100e6}
 
 
-@cache
 def _break_even() -> Finding:
     results, rates, behind = _over_bandwidth("20 MB")
     # The difference is a straight line in 1/bandwidth, so interpolating there finds the crossing exactly.
@@ -101,7 +99,6 @@ def _break_even() -> Finding:
     )
 
 
-@cache
 def _small_model() -> Finding:
     results, _, behind = _over_bandwidth("2 MB")
     return Finding(
@@ -126,21 +123,18 @@ def _speed_up(results: Results, why: str, figure: Callable[..., Any] = report.au
     )
 
 
-@cache
 def _rounds() -> Finding:
     return _speed_up(
         _race("2 MB", "100 Mbit/s"), "The formula charges for one trip of the models, and this is twenty."
     )
 
 
-@cache
 def _latency() -> Finding:
     chatty = {"name": "synchronized", "rounds": 100, "local_steps": 1}
     results = _race("2 MB", "100 Mbit/s", chatty, changes={"network.latency": "300 ms"})
     return _speed_up(results, "Each of the 200 trips pays for its bytes, and then for the latency as well.")
 
 
-@cache
 def _slow_site() -> Finding:
     results = _race("2 MB", "100 Mbit/s", changes={"agencies.site.a10.compute": "25 samples/s"})
     return _speed_up(
@@ -151,7 +145,6 @@ def _slow_site() -> Finding:
 _ACCURACIES = {"About 10%": 0.1, "About 45%": 0.45, "Above 70%": 0.85}
 
 
-@cache
 def _skewed(name: str, exchange: int = 0) -> Results:
     protocol = {"name": name, "exchange": exchange} | (
         {"rounds": 100} if name == "synchronized" else {"local_epochs": 3}
@@ -178,13 +171,11 @@ def _accuracy(results: Results, why: str, figure: Callable[..., Any], **options:
     )
 
 
-@cache
 def _forgetting() -> Finding:
     why = "Each visit teaches the model that every image is that agency's digit, and it forgets the others."
     return _accuracy(_skewed("movement"), why, report.class_accuracy)
 
 
-@cache
 def _exchange() -> Finding:
     results = _skewed("movement", exchange=20)
     shared = results.releases.query("dst == 'hub'")["samples"].sum()
@@ -192,7 +183,6 @@ def _exchange() -> Finding:
     return _accuracy(results, why, report.learning_curves, x="step")
 
 
-@cache
 def _averaging() -> Finding:
     why = "The average of ten SGD steps from one model is a single step on all ten batches, so the split is unseen."
     return _accuracy(_skewed("synchronized"), why, report.learning_curves, x="step")
@@ -228,17 +218,11 @@ def _least(column: str, x: str, unit: str, why: str) -> Finding:
     return Finding(costs.idxmin(), f"In {unit}: {listed}. {why}", _draw(report.disagreement, results, x=x))
 
 
-@cache
 def _fewest_iterations() -> Finding:
-    return _least(
-        "iterations",
-        "iteration",
-        "iterations",
-        "`optimal` solves for the weights that shrink the error most.",
-    )
+    why = "`optimal` solves for the weights that shrink the error most."
+    return _least("iterations", "iteration", "iterations", why)
 
 
-@cache
 def _fewest_seconds() -> Finding:
     why = "A node cannot go on until it has heard from every neighbour, so one slow link paces them all. "
     return _least(

@@ -4,13 +4,14 @@ import base64
 import io
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import marimo as mo
 from matplotlib.figure import Figure
 
 from netsim.lab import sandbox
-from netsim.lab.lessons import Finding, Lesson
+from netsim.lab.lessons import Finding, Lesson, Question
 from netsim.units import show
 
 # Each visitor has a thread, and neither matplotlib nor the cached figures may be used by two at once.
@@ -101,8 +102,13 @@ def questions(lesson: Lesson, guesses: Any) -> mo.Html:
             parts.append(mo.md("*Make your prediction to see the answer.*"))
             break
         with _ONE_AT_A_TIME:
-            parts.append(_answer(question.find(), guess.value))
+            parts.append(_answer(_finding(question), guess.value))
     return mo.vstack(parts)
+
+
+@cache
+def _finding(question: Question) -> Finding:
+    return question.find()
 
 
 def _answer(finding: Finding, guess: str) -> mo.Html:

@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from .comparison import Comparison, Where, has, metrics_of
 from .critical_path import bottleneck
 from .figures import style
-from .figures.consensus import disagreement, per_batch
-from .figures.formula import AGENCIES, audit_waterfall, n_key, speedup_curves
+from .figures.batches import disagreement, per_batch
 from .figures.learning import class_accuracy, learning_curves, step_units
-from .figures.network import network_map
+from .figures.speedups import AGENCIES, audit_waterfall, n_key, speedup_curves
 from .figures.sweeps import final_accuracy, map_keys, time_to_target, winner_map
 from .figures.timelines import timeline
+from .figures.utilisation import network_map
 from .keys import DATA_SETS
 
 _MOST_PANELS = 6
@@ -82,10 +82,9 @@ def _having(study: Comparison, table: str, column: str, *, timing: bool) -> list
     if not has(frame, column):
         return []
     runs = frame["run"][frame[column].notna()].unique()
-    slices = _slices(study, timing=timing)
     return [
         where
-        for where in slices
+        for where in _slices(study, timing=timing)
         if style.few(*study.select(where))[0].dropna(subset="time_s")["run"].isin(runs).any()
     ]
 
@@ -232,9 +231,8 @@ def _featured_runs(study: Comparison, *tables: str) -> list[int]:
     points = study.select(None)[0].sort_values("score", kind="stable")
     frames = [frame for table in tables if not (frame := getattr(study.results, table)).empty]
     present = {run for frame in frames for run in frame["run"].unique()}
-    return [run for run in dict.fromkeys([study.featured["run"], *points["run"]]) if run in present][
-        :_MOST_RUNS
-    ]
+    ranked = dict.fromkeys([study.featured["run"], *points["run"]])
+    return [run for run in ranked if run in present][:_MOST_RUNS]
 
 
 def _share_accuracy_scale(figure: Figure) -> None:
@@ -258,12 +256,8 @@ def _share_legend(figure: Figure) -> None:
         for box in boxes:
             box.remove()
         columns = style.legend_columns(list(entries), figure.get_figwidth())
-        options: dict[str, Any] = {
-            "loc": "outside lower center",
-            "ncols": columns,
-            "frameon": False,
-            "fontsize": 9,
-        }
-        style.spell(
-            figure.legend(entries.values(), ["x"] * len(entries), **options).get_texts(), list(entries)
+        blanks = ["x"] * len(entries)
+        shared = figure.legend(
+            entries.values(), blanks, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
         )
+        style.spell(shared.get_texts(), list(entries))

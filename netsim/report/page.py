@@ -3,10 +3,10 @@
 import base64
 import json
 import re
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import jinja2
 import pandas as pd
 
 from netsim.units import show
@@ -18,10 +18,10 @@ from .tables import table
 from .tracing import perfetto
 from .wording import ABSENT
 
-if TYPE_CHECKING:
-    import jinja2
-
 TRACE, PROVENANCE = "timeline.perfetto.json", "provenance.json"
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("netsim.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
 _MOST_ROWS = 200
 _NOTEBOOK_ROWS = 30
 _MOST_EVENTS = 20_000
@@ -55,7 +55,7 @@ def write(results: Results, folder: str | Path) -> Path:
     study, folder = Comparison.of(results), Path(folder)
     (folder / "figures").mkdir(parents=True, exist_ok=True)
     lineages, more_lineages = _lineages(study)
-    page = _template("report.html").render(
+    page = _TEMPLATES.get_template("report.html").render(
         name=study.results.name,
         manifest=study.results.manifest,
         runs=len(study.runs),
@@ -78,7 +78,8 @@ def notebook_html(results: Results) -> str:
     """The answer and the table, as a fragment for a notebook."""
     study = Comparison.of(results)
     sheet = Sheet.of(table(study), _NOTEBOOK_ROWS)
-    return _template("notebook.html").render(name=study.results.name, answer=answer(study), table=sheet)
+    template = _TEMPLATES.get_template("notebook.html")
+    return template.render(name=study.results.name, answer=answer(study), table=sheet)
 
 
 def _write_figures(study: Comparison, folder: Path) -> list[dict[str, Any]]:
@@ -176,13 +177,3 @@ def _cell(header: str, value: Any) -> str:
         return ABSENT
     unit = {"bytes": "B", "began": "s", "ended": "s"}.get(header)
     return show(value, unit) if unit else f"{value:,.12g}"
-
-
-@cache
-def _template(name: str) -> "jinja2.Template":
-    import jinja2
-
-    loader = jinja2.PackageLoader("netsim.report")
-    return jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
-    ).get_template(name)

@@ -90,11 +90,7 @@ def _fastest(study: Comparison, points: pd.DataFrame) -> str:
     if others.empty:
         return f"{text}; no other got there."
     second = others.loc[others["score"].idxmin()]
-    if level := [
-        label
-        for label, score in zip(others["label"], others["score"], strict=True)
-        if math.isclose(score, best["score"])
-    ]:
+    if level := [other.label for other in others.itertuples() if math.isclose(other.score, best["score"])]:
         return f"{text}, level with {_listed(level[:_MOST])}{' and more' * (len(level) > _MOST)}."
     clear = second["score"] > 1.005 * best["score"] > 0
     ratio = f" ({number(second['score'] / best['score'])} times as long)" if clear else ""
@@ -182,7 +178,7 @@ def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:
             point["label"] + (f" ({setbacks(point)})" if point["missed"] < point["seeds"] else "")
             for _, point in short.iterrows()
         ]
-        sentences.append(f"Short of {target}: {'; '.join(names[:8])}{'; and more' * (len(names) > 8)}.")
+        sentences.append(f"Short of {target}: {_clauses(names, 'and more')}.")
     for _, point in points[baseline].dropna(subset="time_s").head(1).iterrows():
         if target and point["score"] >= 0:
             outcome = f"reached {target} in {estimate(point, 'score', 's')}"
@@ -230,11 +226,7 @@ def _changes(line: pd.DataFrame, along: Key) -> str:
     if len({winner for winner, _ in steps}) == 1:
         return f"is {steps[0][0]} throughout"
     if not along.numeric:
-        return (
-            "is "
-            + "; ".join(f"{winner} with {along.phrase(value)}" for winner, value in steps[:8])
-            + "; …" * (len(steps) > 8)
-        )
+        return "is " + _clauses([f"{winner} with {along.phrase(value)}" for winner, value in steps])
     changes = [
         f"from {before} to {after} between {low} and {high}"
         for (before, low), (after, high) in pairwise(steps)
@@ -266,7 +258,7 @@ def _break_even(study: Comparison) -> str:
                 verb = "pulls ahead" if after else "falls behind"
                 crossings.append(f"{label} {verb} between {along.text(low)} and {along.text(high)}")
     against = f"Against {centralized}{f' with {setting}' * bool(setting)}, as {along.noun} grows"
-    return f"{against}: {'; '.join(crossings[:8])}{'; …' * (len(crossings) > 8)}." if crossings else ""
+    return f"{against}: {_clauses(crossings)}." if crossings else ""
 
 
 def _absentees(study: Comparison) -> list[str]:
@@ -310,11 +302,13 @@ def _failures(study: Comparison) -> list[str]:
 
 
 def _either(settings: list[str]) -> str:
-    return (
-        " or ".join(settings)
-        if len(settings) <= _MOST
-        else f"{settings[0]} and in {len(settings) - 1:,} like cases"
-    )
+    if len(settings) <= _MOST:
+        return " or ".join(settings)
+    return f"{settings[0]} and in {len(settings) - 1:,} like cases"
+
+
+def _clauses(parts: list[str], more: str = "…") -> str:
+    return "; ".join(parts if len(parts) <= 8 else [*parts[:8], more])
 
 
 def _listed(parts: list[str]) -> str:

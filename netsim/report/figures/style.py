@@ -26,6 +26,7 @@ INK, GREY, PALE = "#222222", "#777777", "#E6E6E6"
 MARKERS = "osD^vPh"
 MOST_LINES = 12
 SMALL = 8.5
+UNDERNEATH: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
 NAMED = "named"
 """The group id of the lines that belong in a legend."""
 
@@ -47,21 +48,12 @@ def axes(ax: Axes | None, title: str = "", *, grid: bool = True) -> Axes:
 def look(study: Comparison, label: str) -> dict[str, Any]:
     """A competitor's line, the same in every figure. Markers tell competitors apart without colour."""
     if label in study.baselines:
-        return {
-            "color": GREY,
-            "linestyle": "--",
-            "marker": MARKERS[study.baselines.index(label) % len(MARKERS)],
-        }
-    return nth_look([name for name in study.competitors if name not in study.baselines].index(label))
-
-
-def nth_look(index: int) -> dict[str, Any]:
-    lap, colour = divmod(index, len(COLOURS))
-    return {
-        "color": COLOURS[colour],
-        "linestyle": ("-", "-.", ":")[lap % 3],
-        "marker": MARKERS[index % len(MARKERS)],
-    }
+        index, colour, dashes = study.baselines.index(label), GREY, "--"
+    else:
+        index = [name for name in study.competitors if name not in study.baselines].index(label)
+        lap, place = divmod(index, len(COLOURS))
+        colour, dashes = COLOURS[place], ("-", "-.", ":")[lap % 3]
+    return {"color": colour, "linestyle": dashes, "marker": MARKERS[index % len(MARKERS)]}
 
 
 def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
@@ -74,10 +66,7 @@ def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, A
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4, markevery=every)
     if (high > low).any():
         known = np.isfinite(low)
-        outline = [
-            *zip(x[known], low[known], strict=True),
-            *zip(x[known][::-1], high[known][::-1], strict=True),
-        ]
+        outline = np.vstack([np.c_[x, low][known], np.c_[x, high][known][::-1]])
         # The interval of two or three seeds can be vast, and would flatten the curves if it set the scale.
         ax.add_collection(
             PolyCollection([outline], color=style["color"], alpha=0.13, linewidth=0), autolim=False
@@ -95,8 +84,8 @@ def draw_points(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]] = (), **options: Any) -> None:
     """A legend of the axes' named lines and any further entries, with every name as typed."""
     lines = [(line, str(line.get_label())) for line in ax.lines if line.get_gid() == NAMED]
-    handles, labels = zip(*lines, *entries, strict=True) if lines or entries else ((), ())
-    if handles:
+    if lines or entries:
+        handles, labels = zip(*lines, *entries, strict=True)
         # Matplotlib would hide a label that starts with an underscore, so the text goes in afterwards.
         box = ax.legend(handles, ["x"] * len(handles), fontsize=SMALL, **{"edgecolor": PALE, **options})
         spell(box.get_texts(), labels)
@@ -120,15 +109,7 @@ def legend_below(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """For figures whose axes are full. It hangs a fixed distance down, clear of the axis label."""
     columns = legend_columns([label for _, label in entries], ax.bbox.width / ax.figure.dpi)
     below = offset_copy(ax.transAxes, ax.figure, y=-34, units="points")  # type: ignore[arg-type]
-    legend(
-        ax,
-        entries,
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        bbox_transform=below,
-        ncols=columns,
-        frameon=False,
-    )
+    legend(ax, entries, **UNDERNEATH, bbox_transform=below, ncols=columns)
 
 
 def flagged(point: Any) -> str:
@@ -151,10 +132,8 @@ def joined(*parts: str) -> str:
 
 def spaced(values: Sequence[Any], most: int) -> list[Any]:
     """Up to `most` of the values, evenly spaced, with both ends."""
-    return [
-        values[i]
-        for i in np.unique(np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int))
-    ]
+    places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return [values[place] for place in np.unique(places)]
 
 
 def wide(values: Any, ratio: float = 20) -> bool:

@@ -51,7 +51,9 @@ def time_to_target(
         low, high = ax.get_ylim()
         ax.set_ylim(top=low * (high / low) ** (1 / (1 - strip)) if log else high / (1 - strip))
         ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
-        ax.add_artist(_strip(ax, strip))
+        band = Rectangle((0, 1 - strip), 1, strip, color="#F2F2F2", zorder=2, linewidth=0)
+        band.set_transform(ax.transAxes)
+        ax.add_artist(band)
         for row, (x, look) in enumerate(short):
             y = np.full(len(x), 1 - strip * (row + 0.5) / len(short))
             ax.plot(
@@ -111,28 +113,24 @@ def winner_map(
     ax = style.axes(ax, style.joined(f"Fastest to {goal(points) or 'finish'}", title), grid=False)
 
     cells = np.ones((len(up.values), len(across.values), 3))
+    winners = study.winners.to_dict("index")
     colours: dict[str, str] = {}
     cell_inches = ax.bbox.width / ax.figure.dpi / len(across.values)
     roomy = len(across.values) <= 12 and len(up.values) <= 12 and cell_inches > 1 / 3
     for point in points.drop_duplicates("setting").to_dict("records"):
         row, column = up.values.index(point[up.column]), across.values.index(point[across.column])
-        won = point["setting"] in study.winners.index
-        winner: Any = study.winners.loc[point["setting"]] if won else {"winner": "none got there"}
-        colour = style.PALE
-        if won:
-            colour = (
-                style.look(study, winner["label"])["color"]
-                if winner["winner"] == winner["label"]
-                else style.GREY
-            )
-        cells[row, column] = to_rgb(
-            colours.setdefault("a tie" if colour == style.GREY else winner["winner"], colour)
-        )
+        winner = winners.get(point["setting"])
+        if not winner:
+            name, colour = "none got there", style.PALE
+        elif winner["winner"] == winner["label"]:
+            name, colour = winner["label"], style.look(study, winner["label"])["color"]
+        else:
+            name, colour = "a tie", style.GREY
+        cells[row, column] = to_rgb(colours.setdefault(name, colour))
         if roomy:
             ink = "black" if colour in (style.PALE, style.ORANGE, style.SKY, style.PINK) else "white"
-            text = (
-                show(winner["score"], "s").replace(" ", " " if cell_inches > 0.65 else "\n") if won else "×"
-            )
+            time = show(winner["score"], "s") if winner else "×"
+            text = time if cell_inches > 0.65 else time.replace(" ", "\n")
             ax.text(column, row, text, ha="center", va="center", fontsize=7.5, color=ink)
     edges = (np.arange(len(key.values) + 1) - 0.5 for key in (across, up))
     ax.pcolormesh(*edges, cells, edgecolors="white", linewidth=0.8 if max(cells.shape) <= 40 else 0)
@@ -162,12 +160,9 @@ def _lines(
     places = points[along.column] if along.numeric else points[along.column].map(along.values.index)
     for name, line in points.loc[places.sort_values().index].groupby(names, sort=False):
         look = style.look(study, name) if name in study.competitors else {"color": style.INK, "marker": "o"}
-        yield (
-            name,
-            look if along.numeric else {**look, "linestyle": ""},
-            places[line.index].to_numpy(float),
-            line,
-        )
+        if not along.numeric:
+            look["linestyle"] = ""
+        yield name, look, places[line.index].to_numpy(float), line
 
 
 def _key_axis(ax: Axes, key: Key) -> None:
@@ -186,12 +181,6 @@ def _key_axis(ax: Axes, key: Key) -> None:
         ax.minorticks_off()
         ticks = style.spaced(key.values, 10)
         style.name_ticks(ax.xaxis, ticks, [f"{value:,.4g}" for value in ticks], fontsize=None)
-
-
-def _strip(ax: Axes, height: float) -> Patch:
-    return Rectangle(
-        (0, 1 - height), 1, height, transform=ax.transAxes, color="#F2F2F2", zorder=2, linewidth=0
-    )
 
 
 def _bars(study: Comparison, ax: Axes, points: pd.DataFrame, label: str) -> Axes:

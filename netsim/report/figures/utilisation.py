@@ -77,25 +77,13 @@ def network_map(results: Results, ax: Axes | None = None, *, run: int | None = N
         if len(members := roles.index[roles == role]):
             x, y = np.array([places[node] for node in members]).T
             scale = 1 if role == "coordinator" else shrink
-            ax.scatter(
-                x,
-                y,
-                size * scale**2,
-                fill,
-                marker=marker,
-                edgecolors=style.INK,
-                linewidths=0.8 * scale,
-                zorder=3,
-            )
+            dots = ax.scatter(x, y, size * scale**2, fill, marker=marker, zorder=3)
+            dots.set(edgecolor=style.INK, linewidth=0.8 * scale)
             entries.append((Line2D([], [], marker=marker, mfc=fill, mec=style.INK, linestyle=""), role))
     named = roles.index if len(graph) <= _MOST_NAMES else roles.index[roles == "coordinator"]
     if worst:
-        (halo,) = ax.plot(
-            *np.transpose([places[worst.src], places[worst.dst]]),
-            color=style.VERMILION,
-            zorder=2 if shrink < 1 else 0,
-        )
-        halo.set(linewidth=8, alpha=0.55, solid_capstyle="round")
+        (halo,) = ax.plot(*np.transpose([places[worst.src], places[worst.dst]]), color=style.VERMILION)
+        halo.set(linewidth=8, alpha=0.55, solid_capstyle="round", zorder=2 if shrink < 1 else 0)
         entries.append((halo, "bottleneck"))
         named = named.union([worst.src, worst.dst])
     for node in named:
@@ -105,7 +93,7 @@ def network_map(results: Results, ax: Axes | None = None, *, run: int | None = N
         label.set(fontsize=style.SMALL if len(named) <= 16 else 6.5, zorder=4)
         label.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6})
     ax.margins(0.08)
-    style.legend(ax, entries, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False)
+    style.legend(ax, entries, **style.UNDERNEATH, ncols=4)
     return ax
 
 

@@ -78,9 +78,8 @@ def audit_waterfall(results: Results, ax: Axes | None = None, *, run: int | None
     """From the formula's speed-up to the simulated one, a cause at a time."""
     study = Comparison.of(results)
     if run is None:
-        run = style.need(study.select(None)[0].dropna(subset="speedup"), "run with a centralized twin")[
-            "run"
-        ].iloc[0]
+        twinned = study.select(None)[0].dropna(subset="speedup")
+        run = style.need(twinned, "run with a centralized twin")["run"].iloc[0]
     steps = style.need(study.rows("audit", run), f"audit of run {run}").dropna(subset="speedup")
     ax = style.axes(ax, study.title(run))
     ax.grid(False, axis="y")

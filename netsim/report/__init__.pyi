@@ -1,0 +1,17 @@
+from .figures.batches import disagreement as disagreement
+from .figures.batches import per_batch as per_batch
+from .figures.learning import class_accuracy as class_accuracy
+from .figures.learning import learning_curves as learning_curves
+from .figures.speedups import audit_waterfall as audit_waterfall
+from .figures.speedups import speedup_curves as speedup_curves
+from .figures.sweeps import final_accuracy as final_accuracy
+from .figures.sweeps import time_to_target as time_to_target
+from .figures.sweeps import winner_map as winner_map
+from .figures.timelines import timeline as timeline
+from .figures.utilisation import network_map as network_map
+from .page import notebook_html as notebook_html
+from .page import write as write
+from .provenance_report import provenance as provenance
+from .sentences import answer as answer
+from .tables import table as table
+from .tracing import perfetto as perfetto

@@ -99,12 +99,12 @@ class Walk:
             return [thing.__wrapped__]
         if isinstance(thing, MethodType | BuiltinFunctionType):
             return [thing.__self__, thing.__module__, getattr(thing, "__func__", thing.__qualname__)]
-        reduced = copyreg.dispatch_table.get(kind, lambda _: thing.__reduce_ex__(4))(thing)  # type: ignore[attr-defined]
+        reduced = copyreg.dispatch_table.get(kind, lambda _: thing.__reduce_ex__(4))(thing)
         if isinstance(reduced, str):
             return [kind, getattr(thing, "__module__", None), reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
-    def _function(self, function: FunctionType) -> Iterator[object]:
+    def _function(self, function: Any) -> Iterator[object]:
         code, scope = function.__code__, function.__globals__
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not yet assigned
@@ -121,7 +121,7 @@ class Walk:
                     with suppress(ImportError):
                         yield function.__builtins__["__import__"](
                             module, scope, None, names or ["__name__"], level
-                        )  # type: ignore[attr-defined]
+                        )
             elif operation == "LOAD_CONST":
                 yield os.environ.get(name) if name.isidentifier() else None
             elif name in scope:

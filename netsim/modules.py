@@ -15,14 +15,17 @@ from typing import Any
 from netsim.checksums import digest
 
 _PREFIX = "netsim_user_"
-_OURS = (Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-_INSTALLED = {"site-packages", "dist-packages"}
+_OURS = (
+    Path(__file__).parent,
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
+)
 
 
 @cache
 def is_library_file(file: str | None) -> bool:
-    return bool(file) and (
-        any(map(Path(str(file)).is_relative_to, _OURS)) or bool(_INSTALLED & {*Path(str(file)).parts})
+    path = Path(file or "")
+    return any(map(path.is_relative_to, _OURS)) or not {"site-packages", "dist-packages"}.isdisjoint(
+        path.parts
     )
 
 

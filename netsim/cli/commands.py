@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import netsim
+from netsim import report as reporting
 from netsim.errors import InputError, RunError, suggest
 from netsim.scenario.reading import bundled, parse_assignment
+from netsim.version import __version__
 
 if TYPE_CHECKING:
     from netsim.results.results import Results
@@ -63,7 +64,7 @@ def command(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"netsim {netsim.__version__}")
+        print(f"netsim {__version__}")
         raise typer.Exit
 
 
@@ -143,7 +144,7 @@ def new(
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("xb") as created:
             created.write(
-                f"#:schema {Path(netsim.__file__).with_name('scenario.schema.json').as_uri()}\n".encode()
+                f"#:schema {Path(__file__).parent.with_name('scenario.schema.json').as_uri()}\n".encode()
             )
             created.write(known[source.casefold()].read_bytes())
     except FileExistsError:
@@ -170,16 +171,20 @@ def check(scenario: Scenario, assignments: Assignments = None, timing_only: Timi
 @command("report")
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]) -> None:
     """Redraw the report and figures from a results folder."""
-    _present(netsim.load(folder), draw=True)
+    from netsim.results.folder import read_folder
+    from netsim.study.assemble import assemble
+
+    _present(read_folder(folder, assemble), draw=True)
 
 
 @command("plan")
 def plan(scenario: Scenario, assignments: Assignments = None) -> None:
     """Find the least bandwidth, or the best coordinator, upgrade or protocol."""
+    from netsim import planning
     from netsim.scenario.validation import as_option
     from netsim.units import show
 
-    answer = netsim.plan(scenario, overrides=_overrides(assignments))
+    answer = planning.plan(scenario, overrides=_overrides(assignments))
     shown = answer.trials.head(_MOST_ROWS)
     rows = [
         {"tried": t.choice, "time": "" if math.isnan(t.time_s) else show(t.time_s, "s"), "": t.note}
@@ -219,12 +224,12 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 def _present(results: "Results", draw: bool) -> None:
     assert results.folder is not None
-    table = netsim.report.table(results)
+    table = reporting.table(results)
     _print_table(table.head(_MOST_ROWS).to_dict("records"), len(table) - _MOST_ROWS)
-    _say(netsim.report.answer(results))
+    _say(reporting.answer(results))
     print(f"\nResults: {results.folder}", flush=True)
     if draw:
-        print(f"Report:  {netsim.report.write(results, results.folder)}")
+        print(f"Report:  {reporting.write(results, results.folder)}")
         print(f"Figures: {results.folder / 'figures'}")
 
 

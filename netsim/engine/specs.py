@@ -100,6 +100,8 @@ class Tcp(NamedTuple):
     streams: int = 1
     server: str | None = None
     """A node that the others dial. Elsewhere, the first to send does."""
+    luck: int = 0
+    """Another number gives TCP other draws under the same seed."""
     patience: int = 1024
     """The round trips that a transfer must have had, and have left, to be stepped over."""
 

@@ -185,13 +185,13 @@ class Federation:
 
         `columns` join the step's row of metrics. A row with its own `step` number is always evaluated.
         """
-        members = model if isinstance(model, Sequence) and model else [model]
-        holders = [self._first(common_holders([member])) for member in members]  # type: ignore[list-item]
-        held = [(site, *versions(site, [each], False)) for site, each in zip(holders, members, strict=True)]  # type: ignore[list-item]
-        holder = holders[0] or self._run.hub or self.agencies[0].name
+        members: Sequence[Any] = model if isinstance(model, Sequence) and model else [model]
+        holders = [self._first(common_holders([member])) for member in members]
+        held = [(site, versions(site, [each], False)[0]) for site, each in zip(holders, members, strict=True)]
         plain = [self._transfers.in_the_clear(version) for _, version in held]
+        unfinished = next((self._run.making[each] for each in held if each in self._run.making), None)
         self._end_step(
-            {holder: plain}, step, columns, next(filter(None, map(self._run.making.get, held)), None)
+            {holders[0] or self._run.hub or self.agencies[0].name: plain}, step, columns, unfinished
         )
 
     def report(self, agency: Site, model: Value, step: int | None = None, **columns: Any) -> None:

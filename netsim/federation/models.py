@@ -64,9 +64,8 @@ class Models:
 
     def initial(self) -> Value:
         parents = self.extractor[1:] if self.extractor else ()
-        return self._cache.derive(
-            ("initial", self.key), parents, lambda *_: self.learner.initial(), EVERYWHERE, self.form
-        )
+        compute = (lambda *_: self.learner.initial()) if self.setup.dataset else None
+        return self._cache.derive(("initial", self.key), parents, compute, EVERYWHERE, self.form)
 
     def inherited(self, model: Value, site: str) -> Value:
         """An earlier stage's weights, as a value of this one."""

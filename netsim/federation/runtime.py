@@ -32,7 +32,7 @@ class State(UserDict):
         if (undo := self._processes.undo_list()) is not None:
             before = self.data.get(key, _ABSENT)
             # What another task has written since then stands.
-            undo.append(lambda: self.data.get(key, _ABSENT) is item and self._put(key, before))
+            undo.append(lambda: self._put(key, before) if self.data.get(key, _ABSENT) is item else None)
         self._put(key, item)
 
     def __delitem__(self, key: Hashable) -> None:

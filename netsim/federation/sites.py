@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ class Site:
 
         job.callbacks.append(count)
         if (undo := run.processes.undo_list()) is not None:
-            undo.append(lambda: job.triggered or run.cache.drop(update))
+            undo.append(lambda: None if job.triggered else run.cache.drop(update))
         return job
 
     def map(
@@ -177,7 +178,7 @@ class Site:
         kind = "difference" if value._form.kind == "difference" else "state"
         return [
             self.map(_slice, value, kind=kind, length=stop - start, start=start, stop=stop)
-            for start, stop in zip(ends, ends[1:], strict=False)
+            for start, stop in pairwise(ends)
         ]
 
     def join(self, parts: Sequence[Value], kind: str = "model") -> Value:

@@ -131,7 +131,7 @@ class Transfers:
     def _pending(self, source: str, to: str, sent: Value) -> Event | None:
         if not (self.cipher or self.awaited):
             return None
-        keys = self.dealer.arrivals if self.cipher else {}
+        keys: dict[str, Event] = self.dealer.arrivals if self.cipher else {}
         events = (self._run.making.get((source, sent)), self.awaited.get(to), keys.get(to), keys.get(source))
         return next((event for event in events if event is not None and not event.processed), None)
 

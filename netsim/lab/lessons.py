@@ -8,10 +8,10 @@ import networkx as nx
 import numpy as np
 from matplotlib.figure import Figure
 
-import netsim
-from netsim import report
+from netsim import consensus, report
 from netsim.results.results import Results
 from netsim.seeds import stream
+from netsim.study.run import run_quietly
 from netsim.units import show
 
 
@@ -61,7 +61,7 @@ def _race(model: str, bandwidth: str, federated: dict | None = None, changes: di
         "training": {"batch_size": 100},
         "sweep": {"case": cases},
     }
-    return netsim.run(scenario, overrides=changes)
+    return run_quietly(scenario, overrides=changes)
 
 
 def _over_bandwidth(model: str) -> tuple[Results, np.ndarray, np.ndarray]:
@@ -149,7 +149,7 @@ def _skewed(name: str, exchange: int = 0) -> Results:
     protocol = {"name": name, "exchange": exchange} | (
         {"rounds": 100} if name == "synchronized" else {"local_epochs": 3}
     )
-    return netsim.run(
+    return run_quietly(
         {
             "agencies": {"count": 10, "compute": "1000 samples/s"},
             "network": {"bandwidth": "100 Mbit/s"},
@@ -201,7 +201,7 @@ def _consensus() -> Results:
     links = [
         {"a": a, "b": b, "bandwidth": show(rate, "bit/s")} for a, b, rate in _GRAPH.edges(data="bandwidth")
     ]
-    return netsim.run(
+    return run_quietly(
         {
             "network": {"links": links, "latency": "5 ms"},
             "model": {"size": f"{_MESSAGE_BYTES} B"},
@@ -232,7 +232,7 @@ def _fewest_seconds() -> Finding:
 
 def values_on_graph(strategy: str, iteration: int) -> Figure:
     """Each node's value after so many iterations of x ← Wx, on the graph and as curves."""
-    weights = netsim.consensus.weights(_GRAPH, strategy, message_size=_MESSAGE_BYTES)
+    weights = consensus.weights(_GRAPH, strategy, message_size=_MESSAGE_BYTES)
     history = [stream(0, "lesson").permutation([0.0, 10, 30, 60, 80, 120])]
     for _ in range(iteration):
         history.append(weights @ history[-1])

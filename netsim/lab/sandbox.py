@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-import netsim
 from netsim import report
 from netsim.formula import Star
 from netsim.study.manifest import to_toml
+from netsim.study.run import run_quietly
 from netsim.units import show
 
 TARGET = 0.92
@@ -58,7 +58,7 @@ def _accuracies(agencies: int) -> pd.DataFrame:
     longest = scenario(State(agencies=agencies, rounds=MOST_ROUNDS)) | {
         "model": {"name": "mlp", "hidden": 32}
     }
-    return netsim.run(longest).metrics[["run", "step", "accuracy"]]
+    return run_quietly(longest).metrics[["run", "step", "accuracy"]]
 
 
 def warm_up() -> None:
@@ -71,7 +71,7 @@ class Race:
     """Centralized against federated learning, for one setting of the sliders."""
 
     def __init__(self, state: State) -> None:
-        self.state, self.results = state, netsim.run(scenario(state))
+        self.state, self.results = state, run_quietly(scenario(state))
         self.curves = self.results.metrics[["run", "step", "time_s"]].merge(_accuracies(state.agencies))
         self.to_target = self.curves[self.curves["accuracy"] >= TARGET].groupby("run")["time_s"].min()
 

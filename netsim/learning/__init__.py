@@ -2,8 +2,8 @@
 
 from netsim.errors import InputError
 from netsim.learning.base import Arithmetic, Learner, measure_rate
-from netsim.learning.blueprints import Blueprint, blueprint, weights_checksum
-from netsim.learning.interface import Dataset, Encoder, Job, Score, Shard, State, Vector
+from netsim.learning.blueprints import blueprint, weights_checksum
+from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, Score, Shard, State, Vector
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import set_threads
 from netsim.learning.usage import devices_used, note_device

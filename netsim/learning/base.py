@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from netsim.errors import Diverged, InputError
-from netsim.learning.blueprints import Blueprint
-from netsim.learning.interface import Dataset, Encoder, Job, Score, Shard, State, Vector
+from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, Score, Shard, State, Vector
 from netsim.metrics import TASKS
 
 # Room for the shards, their pool and their exchanged samples, in copies of the data set.

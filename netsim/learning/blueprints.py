@@ -1,57 +1,15 @@
 """What a model weighs and costs, found without allocating it."""
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 
 from netsim.checksums import digest
-from netsim.errors import InputError, some
+from netsim.errors import InputError
 from netsim.fingerprints import fingerprint
 from netsim.learning.architectures import BUILT_IN, layers
-from netsim.learning.interface import Dataset
+from netsim.learning.interface import Blueprint, Dataset
 from netsim.learning.settings import BATCH_SIZE, ModelSettings
 from netsim.usercode import UserFunction
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    name: str
-    size: float
-    """Bytes in a message: the trainable parameters and the buffers."""
-    parameters: int
-    """How many values are trained. They come first in the vector."""
-    length: int
-    """How many values the vector holds."""
-    flops: float | None
-    """Operations for one training sample, forward plus backward. Like torch, we count only products of
-    matrices and convolutions."""
-    forward_flops: float | None
-    itemsize: int = 4
-    frozen_size: float = 0
-    """Bytes that never change, and so are sent once."""
-    feature_size: int | None = None
-    """The width of the last hidden layer."""
-    input_shape: tuple[int, ...] = ()
-    uncounted: tuple[str, ...] = ()
-    """Operations whose cost is unknown. A model that has any has no `flops`."""
-
-    def require_flops(self) -> None:
-        """Refuses a compute rate in FLOP/s for a model whose operations are not known."""
-        if self.flops is not None:
-            return
-        if self.name == "declared":
-            raise InputError(
-                "a compute rate in FLOP/s needs the model's cost; set model.flops, or use samples/s"
-            )
-        cause = (
-            f"uses {some(f'`{name}`' for name in self.uncounted)}, which cannot be counted"
-            if self.uncounted
-            else "has no product of matrices or convolution to count"
-        )
-        raise InputError(
-            f"a compute rate in FLOP/s needs the model's cost, and model `{self.name}` {cause}; "
-            "use samples/s, which `netsim calibrate` measures"
-        )
 
 
 def blueprint(

@@ -1,9 +1,12 @@
 """What learning needs of data, and the values that it takes and gives."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+
+from netsim.errors import InputError, some
 
 Vector: TypeAlias = np.ndarray
 """A model's value, flat and read-only: its trainable parameters, then its buffers."""
@@ -40,6 +43,47 @@ class Dataset(Protocol):
     def outputs(self) -> int: ...
     @property
     def test(self) -> Shard: ...
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str
+    size: float
+    """Bytes in a message: the trainable parameters and the buffers."""
+    parameters: int
+    """How many values are trained. They come first in the vector."""
+    length: int
+    """How many values the vector holds."""
+    flops: float | None
+    """Operations for one training sample, forward plus backward. Like torch, we count only products of
+    matrices and convolutions."""
+    forward_flops: float | None
+    itemsize: int = 4
+    frozen_size: float = 0
+    """Bytes that never change, and so are sent once."""
+    feature_size: int | None = None
+    """The width of the last hidden layer."""
+    input_shape: tuple[int, ...] = ()
+    uncounted: tuple[str, ...] = ()
+    """Operations whose cost is unknown. A model that has any has no `flops`."""
+
+    def require_flops(self) -> None:
+        """Refuses a compute rate in FLOP/s for a model whose operations are not known."""
+        if self.flops is not None:
+            return
+        if self.name == "declared":
+            raise InputError(
+                "a compute rate in FLOP/s needs the model's cost; set model.flops, or use samples/s"
+            )
+        cause = (
+            f"uses {some(f'`{name}`' for name in self.uncounted)}, which cannot be counted"
+            if self.uncounted
+            else "has no product of matrices or convolution to count"
+        )
+        raise InputError(
+            f"a compute rate in FLOP/s needs the model's cost, and model `{self.name}` {cause}; "
+            "use samples/s, which `netsim calibrate` measures"
+        )
 
 
 class Job(NamedTuple):

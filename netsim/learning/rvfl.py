@@ -17,8 +17,7 @@ from threadpoolctl import ThreadpoolController
 
 from netsim.errors import RunError
 from netsim.learning.base import Learner
-from netsim.learning.blueprints import Blueprint
-from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
+from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, State, Vector
 from netsim.learning.settings import ModelSettings
 from netsim.learning.threads import WORTH_A_THREAD, Workers
 from netsim.seeds import stream

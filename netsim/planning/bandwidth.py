@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from netsim.errors import InputError, suggest
-from netsim.planning.trials import Plan, Trial, Trials, as_table
+from netsim.planning.trials import LUCKS, Plan, Trial, Trials, as_table
 from netsim.scenario.schema import PlanSettings
 from netsim.scenario.sweep import join_key
 from netsim.units import show
 
 _LEAST, _UNLIMITED = 1.0, 1e18
 _MARGIN = 0.98
+_MOST_RAISES = 24
 
 
 def least_bandwidth(trials: Trials, question: PlanSettings) -> Plan:
@@ -60,7 +61,20 @@ def least_bandwidth(trials: Trials, question: PlanSettings) -> Plan:
         low = _rounded(high * _MARGIN)
         if not meets(low):
             break
-    took = show(tried[high].seconds, "s")
+    # Over TCP, the least rate that one run gets by with is a matter of luck.
+    for step in range(_MOST_RAISES + 1):
+        if meets(high):
+            tried[high] = trials.slowest(trials.with_settings(settings(high)), tried[high], within)
+        if meets(high):
+            break
+        if step == _MOST_RAISES:
+            return answer(
+                [f"No bandwidth {where} is sure to {goal}: TCP's times vary too much from run to run."]
+            )
+        high = _rounded(high * 1.05 ** (1 + step // 4))
+    took = show(tried[high].seconds, "s") + (
+        f" in the slowest of {LUCKS} runs" if trials.base.layout.tcp else ""
+    )
     return answer([f"{show(high, 'bit/s')} {where} is the least that will {goal}. It takes {took}."], high)
 
 
@@ -98,7 +112,7 @@ def _why_not(best: Trial, within: float) -> str:
     rest = (
         "computing alone is past the deadline"
         if computing > within
-        else "the rest is latency, other links and waiting"
+        else "the rest is latency, any loss, other links and waiting"
     )
     return (
         f"Even with no limit there it takes {show(best.seconds, 's')}. "

@@ -105,7 +105,7 @@ def _upgrades(setup: Setup, factor: float, site: str | None) -> Iterator[tuple[s
     """Each link and each machine made faster alone. The resolved setup has no defaults left to follow it."""
     links = setup.layout.links
     for index, link in enumerate(links):
-        if site in (None, link.a, link.b):
+        if site in (None, link.a, link.b) and min(link.a_to_b, link.b_to_a) < math.inf:
             faster = [*links[:index], _faster(link, factor), *links[index + 1 :]]
             yield (
                 f"the link between {link.a} and {link.b}",

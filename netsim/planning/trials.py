@@ -1,7 +1,7 @@
 """Variants of one scenario, each timed to the same goal."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,6 +16,8 @@ from netsim.study.points import Study
 from netsim.study.simulate import Run, simulate
 from netsim.units import show
 from netsim.usercode import explain
+
+LUCKS = 5
 
 
 @dataclass
@@ -81,6 +83,14 @@ class Trials:
         if run.error and not isinstance(run.error, RunError):
             raise RunError(explain(run.error)) from run.error
         return run
+
+    def slowest(self, setup: Setup, slowest: Trial, within: float) -> Trial:
+        """This trial, or a slower one with other draws of TCP. It stops at the first that is late."""
+        for luck in range(1, LUCKS):
+            if (tcp := setup.layout.tcp) and slowest.seconds <= within:
+                again = replace(setup, layout=replace(setup.layout, tcp=tcp._replace(luck=luck)))
+                slowest = max(slowest, self.time(again), key=lambda trial: trial.seconds)
+        return slowest
 
     def time(self, setup: Setup, limit: float = math.inf) -> Trial:
         """Simulate until the goal is met, or the clock has passed `limit`."""

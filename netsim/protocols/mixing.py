@@ -179,9 +179,8 @@ class Mixer:
         return True
 
     def _is_up(self, a: str, b: str) -> bool:
-        return self._fed.is_up(
-            *map(self._fed.site, (a, b)), self.direct and "bypass" not in self._graph[a][b]
-        )
+        fed = self._fed
+        return fed.is_up(fed.site(a), fed.site(b), self.direct and "bypass" not in self._graph[a][b])
 
 
 class Node:

@@ -13,6 +13,9 @@ from netsim.results.results import Results
 
 from .keys import DEFAULT, Key, read_keys, split_keys
 
+Readable: TypeAlias = "Results | Comparison"
+"""A page compares once, and passes that on to each of its parts."""
+
 Where: TypeAlias = Mapping[str, Any]
 """Values of swept keys, by column."""
 
@@ -79,8 +82,8 @@ class Comparison:
         self.points = self._fold()
 
     @classmethod
-    def of(cls, results: Results) -> "Comparison":
-        return results if isinstance(results, cls) else cls(results)
+    def of(cls, results: Readable) -> "Comparison":
+        return results if isinstance(results, Comparison) else cls(results)
 
     def having(self, trait: str) -> pd.Series:
         """For each run, whether its protocol has this trait."""

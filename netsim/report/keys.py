@@ -127,7 +127,7 @@ def _noun(column: str) -> str:
     if rest.startswith("site."):
         site, _, setting = rest.removeprefix("site.").rpartition(".")
         return f"{site} {setting.replace('_', ' ')}"
-    words = f"{table} {rest}" if table in ("model", "coordinator") else rest or table
+    words = f"{table} {rest}" if table in ("model", "coordinator") or rest[:1].isdigit() else rest or table
     return words.replace("_", " ").replace(".", " ")
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from netsim.units import show
 
-from .comparison import Comparison, Results
+from .comparison import Comparison, Readable
 from .provenance_report import provenance
 from .sentences import answer
 from .tables import table
@@ -50,7 +50,7 @@ class Sheet(NamedTuple):
         return cls(list(frame.columns), rows, len(frame) - len(rows))
 
 
-def write(results: Results, folder: str | Path) -> Path:
+def write(results: Readable, folder: str | Path) -> Path:
     """Writes `report.html`, `figures/` and the featured run's exports. Returns the page's path."""
     study, folder = Comparison.of(results), Path(folder)
     (folder / "figures").mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def write(results: Results, folder: str | Path) -> Path:
     return path
 
 
-def notebook_html(results: Results) -> str:
+def notebook_html(results: Readable) -> str:
     """The answer and the table, as a fragment for a notebook."""
     study = Comparison.of(results)
     sheet = Sheet.of(table(study), _NOTEBOOK_ROWS)

@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from .comparison import Comparison, Results
+from .comparison import Comparison, Readable
 
 if TYPE_CHECKING:
     from prov.model import ProvDocument
 
 
-def provenance(results: Results, run: int | None = None) -> "ProvDocument":
+def provenance(results: Readable, run: int | None = None) -> "ProvDocument":
     """Whose data and updates went into a run's final model, in which rounds and under which policies.
 
     An agency with no part in the model, and whose samples never moved, is not in the document.

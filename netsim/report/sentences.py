@@ -9,7 +9,7 @@ from netsim.errors import some
 from netsim.metrics import METRICS
 from netsim.units import show
 
-from .comparison import BROKEN, Comparison, Results, has, metrics_of, setbacks
+from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks
 from .critical_path import activity, bottleneck, critical_path, foreground, straggler
 from .keys import Key
 from .wording import count, estimate, number, quality, share
@@ -35,7 +35,7 @@ _MESSAGES = {
 }
 
 
-def answer(results: Results) -> list[str]:
+def answer(results: Readable) -> list[str]:
     """What was fastest, what it waited for, where the winner changes, who was left out and what failed."""
     study = Comparison.of(results)
     points, _ = study.select(None)

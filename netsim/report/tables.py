@@ -7,11 +7,11 @@ import pandas as pd
 
 from netsim.metrics import METRICS
 
-from .comparison import Comparison, Results, has, metrics_of, setbacks
+from .comparison import Comparison, Readable, has, metrics_of, setbacks
 from .wording import ABSENT, estimate, metric_of, number
 
 
-def table(results: Results) -> pd.DataFrame:
+def table(results: Readable) -> pd.DataFrame:
     """Display strings, a row for each competitor and setting. Seeds fold into a mean ± its 95% interval."""
     study = Comparison.of(results)
     points = study.points.sort_values("setting", kind="stable")

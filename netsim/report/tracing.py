@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .comparison import Comparison, Results
+from .comparison import Comparison, Readable
 from .critical_path import activity
 
 
-def perfetto(results: Results, run: int | None = None, *, limit: int | None = None) -> dict[str, Any]:
+def perfetto(results: Readable, run: int | None = None, *, limit: int | None = None) -> dict[str, Any]:
     """One process for each node, with its jobs and its messages. `limit` keeps only the earliest so many."""
     study = Comparison.of(results)
     every = activity(study, run)

@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from netsim import __version__
 from netsim.checksums import digest, file_checksum
 from netsim.errors import InputError
 from netsim.federation import Setup
@@ -20,6 +19,7 @@ from netsim.scenario.schema import Scenario
 from netsim.scenario.sweep import Choice, Key, expand, magnitude
 from netsim.scenario.validation import as_typed, validate
 from netsim.usercode import UserFunction, UserFunctions, distinct
+from netsim.version import __version__
 
 TIMING_MODEL = 2
 """Raised whenever a release changes simulated times, so that stored points are not resumed across it."""

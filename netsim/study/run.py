@@ -1,11 +1,11 @@
 """Running a study from start to end."""
 
 from collections import ChainMap
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from netsim.collector import rare_collections
 from netsim.errors import InputError, some
@@ -13,10 +13,11 @@ from netsim.federation.cache import Answers
 from netsim.results.folder import as_results, claim, read_folder
 from netsim.results.outcome import Outcome, Row
 from netsim.results.results import Results
+from netsim.scenario.reading import ScenarioLike
 from netsim.study import manifest, workers
 from netsim.study.assemble import assemble
 from netsim.study.over_tcp import time_over_tcp
-from netsim.study.points import Point, Study
+from netsim.study.points import Point, Study, read_study
 
 
 class Watcher:
@@ -36,8 +37,8 @@ def run_study(
     study: Study,
     folder: Path | None,
     *,
-    jobs: int,
-    cluster: str | None,
+    jobs: int = 1,
+    cluster: str | None = None,
     watcher: Watcher,
     answering: bool = True,
     or_next: bool = False,
@@ -88,6 +89,10 @@ def run_study(
             return results
         models = {name: content for outcome in done.values() for name, content in outcome.models.items()}
         return as_results(tables, described, _models=models, _time_over_tcp=over_tcp)
+
+
+def run_quietly(scenario: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Results:
+    return run_study(read_study(scenario, overrides), None, watcher=Watcher())
 
 
 def _outcomes(

@@ -160,6 +160,25 @@ def test_a_near_site_takes_more_of_a_shared_link_than_a_far_one(play):
         assert 83 < near < 125 < 166 <= far
 
 
+@pytest.mark.parametrize(
+    ("link", "tcp", "size"),
+    [
+        (Link("a", "b", 1e8, 1e8, 0.0005, 0.01), {}, 6e7),
+        (Link("a", "b", 1e8, 1e8, 0.0005, 0.05), {}, 2e7),
+        (Link("a", "b", 1e9, 1e9, 0.025, 0.01), {"congestion": "bbr"}, 8e9),
+        (Link("a", "b", 1e8, 1e8, 0.025, 0.1), {"congestion": "bbr"}, 2e9),
+        (Link("a", "b", 1e8, 1e6, 0.025), {}, 5e9),
+        (Link("a", "b", 1e8, 1e8, 0.025, a_to_b_trace=RateTrace((0, 1), (1e8, 1e6), 2)), {}, 5e9),
+    ],
+)
+def test_stepping_over_keeps_what_loss_traces_and_acknowledgements_cost(play, link, tcp, size):
+    stepped, played = (
+        play(Simulation([link], tcp=Tcp(patience=patience, **tcp)), [(0, "a", "b", size)])
+        for patience in (1024, NEVER_STEP_OVER)
+    )
+    assert stepped == pytest.approx(played, rel=0.2)
+
+
 def test_a_transfer_that_is_stepped_over_gives_way_to_short_ones(play):
     simulation = fan_in([0.001, 0.001], ONE_PACKET_A_MILLISECOND)
     short = [(10 * n, "a1", "hub", 1000 * SEGMENT) for n in range(1, 51)]

@@ -5,7 +5,6 @@ import pytest
 
 import netsim
 from netsim import codecs
-from netsim.federation.sites import Site
 
 ROUNDS = {"name": "synchronized", "rounds": 3, "local_steps": 2}
 
@@ -67,22 +66,26 @@ def test_the_encrypted_average_equals_the_plain_one(small, same_tables, name):
     same_tables(encrypted, timed, ["transfers", "compute"])
 
 
-def test_the_coordinator_gets_only_ciphertexts_and_the_public_key(small, monkeypatch):
+def test_the_coordinator_gets_only_ciphertexts_and_the_public_key(small):
     pytest.importorskip("tenseal")
-    received, transmit = [], Site.transmit
+    held = []
 
-    def spy(self, to, size, kind, value=None):
-        if to.name == "hub":
-            received.append((kind, size, value))
-        return transmit(self, to, size, kind, value)
+    def protocol(fed, settings):
+        update = yield fed.agencies[0].train(fed.initial_model(), settings.local)
+        yield fed.agencies[0].send(fed.coordinator, update)
+        fed.record(fed.average([update]))
+        held.append(update._at["hub"]._vector)
+        if settings.peek:
+            fed.coordinator.read(np.sum, update)
 
-    monkeypatch.setattr(Site, "transmit", spy)
-    results = netsim.run(small(ROUNDS | {"encryption": "ckks"}))
-    assert results.summary.accuracy[0] > 0.6
-    assert {size for kind, size, _ in received if kind == "key"} == {codecs.scheme("ckks").public_key_size}
-    values = [handle.value for kind, _, handle in received if kind != "key" and handle.value is not None]
-    assert len(values) == 12
-    assert all(isinstance(value, codecs.Ciphertext) for value in values)
+    results = netsim.run(
+        small({"name": protocol, "encryption": "ckks"}, sweep={"protocol.peek": [False, True]})
+    )
+    keys = results.transfers.query("kind == 'key' and dst == 'hub'")
+    assert set(keys.bytes) == {codecs.scheme("ckks").public_key_size}
+    assert isinstance(held[-1], codecs.Ciphertext)
+    assert results.summary.status[0] == "done"
+    assert "hub has no secret key" in results.summary.reason[1]
 
 
 def test_encryption_takes_simulated_time(declared):

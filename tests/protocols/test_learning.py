@@ -106,17 +106,19 @@ def test_a_late_agency_leaves_no_mark(small):
 
 def test_cancelled_training_is_rolled_back(small):
     def interrupted(fed, settings):
-        def attempt():
+        def visit(delay):
+            yield fed.coordinator.send(agency, fed.initial_model())
             update = yield agency.train(fed.initial_model(), settings.local)
-            yield fed.wait(100)
+            yield agency.send(fed.coordinator, update)
+            yield fed.wait(delay)
             return update
 
         def quick():
             yield fed.wait(10)
 
         agency = fed.agencies[0]
-        yield fed.gather([attempt(), quick()], quorum=1)
-        fed.record((yield agency.train(fed.initial_model(), settings.local)))
+        yield fed.gather([visit(100), quick()], quorum=1)
+        fed.record((yield from visit(0)))
 
     lossy = {"local_steps": 3, "compression": "top-k", "keep": 0.2}
     redone = netsim.run(small({"name": interrupted} | lossy, count=1)).model()

@@ -99,5 +99,4 @@ def test_an_edited_helper_module_never_reuses_results(cli, declared):
     )
     assert "parts_of_mine/wait.py" in netsim.run(declared({"name": "mine.py:protocol"})).manifest["checksums"]
     helper.write_text("SECONDS = 99\n", encoding="utf-8")
-    with pytest.raises(netsim.InputError, match="restart Python"):
-        netsim.run(declared({"name": "mine.py:protocol"}))
+    assert netsim.run(declared({"name": "mine.py:protocol"})).summary.time_s[0] == 99

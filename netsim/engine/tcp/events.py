@@ -40,7 +40,7 @@ def write(
     c.written += packets
     if not c.busy:
         _set_busy(net, c, True)
-        c.rounds = 0
+        c.rounds, c.interrupted = 0, silent_since < NEVER
     if silent_since < NEVER:
         c.next_send = max(c.next_send, sender.next_retry(c, silent_since, now))
         if c.sent:

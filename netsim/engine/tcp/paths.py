@@ -41,10 +41,13 @@ class Paths:
         return self._paths[route].usual_delay
 
     def connect(self, route: Route, number: int, now: float) -> int:
-        """The `number`th connection on a route. If kept, it shares its handshake with the other direction."""
-        seed = derive_seed(self._seed, "tcp", route.src, route.dst, number)
+        """The `number`th connection on a route. A stream that is kept shares its handshake with the other direction.
+
+        A negative number is that of a connection for one message at a time.
+        """
+        seed = derive_seed(self._seed + self._settings.luck, "tcp", route.src, route.dst, number)
         connection = self._fresh(route, seed, now)
-        if self._settings.keep_connections:
+        if self._settings.keep_connections and number >= 0:
             ends = min(route.src, route.dst), max(route.src, route.dst), number
             first = route.dst if route.src == self._settings.server else route.src
             dialler, answered = self._handshakes.setdefault(ends, (first, connection.next_send))

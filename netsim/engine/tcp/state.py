@@ -166,6 +166,11 @@ class Connection:
     restarting: bool = False
 
     # Stepping over.
+    interrupted: bool = False  # by an outage, since it was last idle
+    crowded: bool = False
+    began: float = 0.0  # the measuring of its rate
+    began_round: int = 0
+    began_acked: float = 0.0
     lap_began: float = 0.0
     lap_acked: float = 0.0
     steady: bool = False

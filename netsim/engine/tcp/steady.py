@@ -4,13 +4,17 @@ import math
 
 from netsim.engine.tcp import bbr, cubic
 from netsim.engine.tcp.sender import rto, sustained_flight
-from netsim.engine.tcp.state import NEVER, Connection, Network
+from netsim.engine.tcp.state import HEADER, NEVER, Connection, Network
 
 _LEAST_ROUNDS_LEFT = 8
 _LAPS = 64  # in the patience
 _LEAST_LAPS_LEFT = 8
 _FLAT_OUT = 0.97
 _VAST = 4  # times the patience, beside which the start of a transfer is nothing
+_TRACE_PATIENCE = 64
+_ROUNDS_TO_MEASURE = 256
+# Beyond these, timeouts and lost bursts set the rate, so it is measured on the trains.
+_MOST_PLAIN_LOSS, _LEAST_PLAIN_QUEUE = 0.002, 32
 # Cubic's queue is mostly near the top of its sawtooth.
 _USUAL_FILL = 0.8
 
@@ -27,12 +31,25 @@ def step_over(net: Network, c: Connection, now: float) -> bool:
                 window, rivals, tightest = share, queue.users, net.crossings[hop].forth
     # The more connections share a bottleneck, the sooner it is surely full.
     left, patience = c.unsent / window, c.patience // rivals
-    vast = left >= _VAST * c.patience
+    measured = (c.acked - c.began_acked) * c.wire_size / (1 - c.loss) / max(now - c.began, 1e-9)
+    rough, traced, crowded = _conditions(net, c, measured if c.rounds else 0.0)
+    if not c.rounds or (c.crowded and not crowded):
+        c.began, c.began_acked, c.began_round = now, c.acked, c.rounds
+    c.crowded = crowded
+    if traced:
+        # No mean rate shows what a trace's swings cost, and its links are slow enough to play for long.
+        patience *= _TRACE_PATIENCE
+    elif rough and not crowded:
+        patience = max(patience, c.began_round + _ROUNDS_TO_MEASURE)
+    vast = left >= _VAST * c.patience and not (rough or traced)
     settled = c.rounds >= patience and left >= max(patience, _LEAST_ROUNDS_LEFT)
     if not (vast or settled or _is_flat_out(net, c, own, left, now)):
         return False
 
     c.steady_rate, c.steady_delay = _ceiling(net, c, own), 0.0
+    if rough and not traced and c.rounds - c.began_round >= (1 if crowded else _ROUNDS_TO_MEASURE):
+        # In a crowd, what it got is only the least that it could get alone.
+        c.steady_rate = max(c.steady_rate, measured) if crowded else measured
     if tightest >= 0:
         queue = net.queues[tightest]
         c.steady_delay = _USUAL_FILL * queue.buffer / queue.rate
@@ -46,6 +63,18 @@ def step_over(net: Network, c: Connection, now: float) -> bool:
 
 def leave(net: Network, c: Connection) -> None:
     _count(net, c, -1)
+
+
+def _conditions(net: Network, c: Connection, measured: float) -> tuple[bool, bool, bool]:
+    """Whether no formula gives its rate, whether it follows a trace, and whether others are holding it back."""
+    rough = c.interrupted or c.loss > (0.0 if c.uses_bbr else _MOST_PLAIN_LOSS)
+    traced = crowded = False
+    for hop in range(c.first_hop, c.first_hop + c.hops):
+        queue = net.queues[net.crossings[hop].forth]
+        rough |= queue.rate < NEVER and queue.buffer < _LEAST_PLAIN_QUEUE * c.wire_size
+        traced |= queue.last_step > 0
+        crowded |= queue.users > 1 and 2 * measured * queue.users > queue.rate
+    return rough, traced, crowded
 
 
 def _is_flat_out(net: Network, c: Connection, window: float, left: float, now: float) -> bool:
@@ -67,6 +96,7 @@ def _ceiling(net: Network, c: Connection, window: float) -> float:
         # A trace's rate is only its mean.
         if queue.rate < NEVER and not queue.last_step:
             rate = min(rate, queue.rate * _utilisation(c, queue.rate, queue.buffer, window))
+        rate = min(rate, net.queues[net.crossings[hop].back].rate * c.wire_size / (HEADER / 2))
     return rate
 
 

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from netsim.errors import RunError
 from netsim.learning.base import Learner
-from netsim.learning.blueprints import Blueprint
-from netsim.learning.interface import Dataset, Encoder, Job, State, Vector
+from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, State, Vector
 from netsim.learning.neural.build import build, mistakes
 from netsim.learning.neural.devices import describe, on_chosen_device, using
 from netsim.learning.neural.flattening import frozen, trainable

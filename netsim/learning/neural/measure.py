@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from netsim.errors import InputError
-from netsim.learning.blueprints import Blueprint
+from netsim.learning.interface import Blueprint
 from netsim.learning.neural.build import build, mistakes, trial_samples
 from netsim.learning.neural.flattening import buffers, frozen, trainable
 from netsim.learning.neural.flops import FlopCounter

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from netsim.errors import InputError, suggest
 
-from ..comparison import Comparison, Results, Where, has, interval
+from ..comparison import Comparison, Readable, Where, has, interval
 from . import style
 
 _PER_BATCH = {
@@ -19,7 +19,7 @@ _PER_BATCH = {
 
 
 def per_batch(
-    results: Results,
+    results: Readable,
     ax: Axes | None = None,
     *,
     y: Literal["iterations", "seconds", "lag"] = "iterations",
@@ -49,7 +49,7 @@ def per_batch(
 
 
 def disagreement(
-    results: Results,
+    results: Readable,
     ax: Axes | None = None,
     *,
     x: Literal["iteration", "time"] = "iteration",

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from netsim.errors import InputError, suggest
 
-from ..comparison import Comparison, Results, Where, interval
+from ..comparison import Comparison, Readable, Where, interval
 from . import style
 
 _COLUMNS = {"time": "time_s", "step": "step", "bytes": "bytes_sent"}
@@ -18,7 +18,7 @@ _MOST_CLASSES = 30
 
 
 def learning_curves(
-    results: Results,
+    results: Readable,
     ax: Axes | None = None,
     *,
     x: Literal["time", "step", "bytes"] = "time",
@@ -87,7 +87,7 @@ def step_units(study: Comparison, points: pd.DataFrame) -> list[str]:
     return sorted(units, key=lambda unit: unit == "step")
 
 
-def class_accuracy(results: Results, ax: Axes | None = None, *, where: Where | None = None) -> Axes:
+def class_accuracy(results: Readable, ax: Axes | None = None, *, where: Where | None = None) -> Axes:
     """The final model's accuracy on each class. Of many classes, the worst."""
     study = Comparison.of(results)
     points, title = style.few(*study.select(where))

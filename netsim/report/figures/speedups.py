@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from netsim import formula
 
-from ..comparison import Comparison, Results, Where
+from ..comparison import Comparison, Readable, Where
 from ..keys import Key
 from ..wording import count, number
 from . import style
@@ -16,7 +16,7 @@ AGENCIES = "agencies.count"
 _MOST_COUNTS = 7
 
 
-def speedup_curves(results: Results, ax: Axes | None = None, *, where: Where | None = None) -> Axes:
+def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | None = None) -> Axes:
     """Speed-up at equal passes against N (the paper's figure 4): formula lines and simulated points.
 
     Where the number of agencies was swept there is a line for each, for one competitor: the first with a
@@ -74,7 +74,7 @@ def n_key(study: Comparison) -> Key | None:
     )
 
 
-def audit_waterfall(results: Results, ax: Axes | None = None, *, run: int | None = None) -> Axes:
+def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | None = None) -> Axes:
     """From the formula's speed-up to the simulated one, a cause at a time."""
     study = Comparison.of(results)
     if run is None:

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 from netsim.errors import InputError
 from netsim.units import show
 
-from ..comparison import Comparison, Results, Where, setbacks
+from ..comparison import Comparison, Readable, Where, setbacks
 from ..keys import Key
 from ..sentences import goal
 from ..wording import estimate
@@ -21,7 +21,7 @@ from . import style
 
 
 def time_to_target(
-    results: Results, ax: Axes | None = None, *, key: str | None = None, where: Where | None = None
+    results: Readable, ax: Axes | None = None, *, key: str | None = None, where: Where | None = None
 ) -> Axes:
     """Time to the target, or to finish where there is none, against a swept key; with no `key`, as bars.
 
@@ -68,7 +68,7 @@ def time_to_target(
 
 
 def final_accuracy(
-    results: Results,
+    results: Readable,
     ax: Axes | None = None,
     *,
     key: str,
@@ -93,7 +93,7 @@ def final_accuracy(
 
 
 def winner_map(
-    results: Results,
+    results: Readable,
     ax: Axes | None = None,
     *,
     x: str | None = None,

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from netsim.units import show
 
-from ..comparison import Comparison, Results
+from ..comparison import Comparison, Readable
 from ..critical_path import activity, foreground
 from . import style
 
@@ -26,7 +26,7 @@ _STATES = {
 
 
 def timeline(
-    results: Results, ax: Axes | None = None, *, run: int | None = None, until: float | None = None
+    results: Readable, ax: Axes | None = None, *, run: int | None = None, until: float | None = None
 ) -> Axes:
     """A row for each site: computing, sending, receiving or waiting, up to `until` seconds.
 

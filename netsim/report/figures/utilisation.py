@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from netsim.units import show
 
-from ..comparison import Comparison, Results, has
+from ..comparison import Comparison, Readable, has
 from ..critical_path import bottleneck
 from ..wording import share
 from . import style
@@ -32,7 +32,7 @@ _ROLES = {
 }
 
 
-def network_map(results: Results, ax: Axes | None = None, *, run: int | None = None) -> Axes:
+def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = None) -> Axes:
     """Each link coloured by the utilisation of its busier direction, with the busiest of all named."""
     study = Comparison.of(results)
     links = style.need(study.rows("links", run), "links")

@@ -1,0 +1,11 @@
+from . import consensus as consensus
+from . import formula as formula
+from . import report as report
+from .api import load as load
+from .api import run as run
+from .codecs import Codec as Codec
+from .errors import InputError as InputError
+from .federation import Work as Work
+from .planning import plan as plan
+from .results.results import Results as Results
+from .version import __version__ as __version__

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,8 @@ class Walk:
             self.names.update(thing.co_names, (text for text in thing.co_consts if type(text) is str))
             shape = thing.co_argcount, thing.co_kwonlyargcount, thing.co_flags, thing.co_exceptiontable
             return [thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames, shape]
+        if isinstance(thing, GetSetDescriptorType):  # of a compiled class
+            return [thing.__qualname__]
         if isinstance(thing, property):
             return [thing.fget, thing.fset]
         if isinstance(thing, cached_property):

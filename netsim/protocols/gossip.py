@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from netsim.codecs import Chain
 from netsim.federation import (
     Compression,
     Federation,
@@ -29,7 +28,7 @@ def gossip(fed: Federation, settings: "Gossip") -> Process:
             model = yield from mixer.mix(agency, model, turn, settings.iterations)
             fed.report(agency, model)
 
-    mixer = Mixer(fed, settings, step=settings.step(fed.stage.blueprint.parameters))
+    mixer = Mixer(fed, settings, step=settings.step)
     yield fed.all(learn(agency) for agency in fed.agencies)
 
 
@@ -42,7 +41,7 @@ class Gossip(Compression, LocalTraining, Mixing):
     iterations: Rounds = 1
     """Consensus steps in each round."""
     consensus_step: Annotated[float, Field(gt=0, le=1)] | None = None
-    """How far a compressed iteration moves a node. By default 1, or less where values get under a byte each."""
+    """How far a compressed iteration moves a node: by default `keep` for `top-k`, and else 1. Your own codec needs it."""
 
     @model_validator(mode="after")
     def _compression_applies(self) -> Self:
@@ -52,14 +51,17 @@ class Gossip(Compression, LocalTraining, Mixing):
             raise ValueError("`acceleration` counts on exact models, so it cannot use `compression`")
         if self.consensus_step and not self.codec_names:
             raise ValueError("`consensus_step` needs a `compression`")
+        if not (self.consensus_step or all(isinstance(name, str) for name in self.codec_names)):
+            raise ValueError(
+                "your own codec needs a `consensus_step`: 1 if it is nearly exact, and less if it is coarse"
+            )
         return self
 
-    def step(self, count: int) -> float | None:
-        if not self.codec_names:
-            return None
-        # Copies that lag far behind their models would push a whole step's correction again and again.
-        bytes_each = (Chain(self.chain()).size(count) or count) / count
-        return self.consensus_step or min(1, bytes_each) ** 0.5
+    @property
+    def step(self) -> float | None:
+        # A copy that is renewed every 1 / keep iterations would push a whole step's correction that many times.
+        usual = (self.keep or 0.01) if "top-k" in self.codec_names else 1
+        return (self.consensus_step or usual) if self.codec_names else None
 
     def run(self, fed: Federation) -> Process:
         return gossip(fed, self)

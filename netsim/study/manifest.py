@@ -41,7 +41,7 @@ def describe(study: Study) -> dict[str, Any]:
         "checksums": study.checksums,
         "versions": _versions(),
         "scenario": to_toml(resolved(study.source.table, study.overrides)),
-        "first_run": first.model_dump(mode="json", exclude_none=True),
+        "first_run": first.model_dump(mode="json", exclude_none=True, fallback=str),
     }
 
 

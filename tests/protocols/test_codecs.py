@@ -83,7 +83,7 @@ def test_the_coordinator_gets_only_ciphertexts_and_the_public_key(small):
     )
     keys = results.transfers.query("kind == 'key' and dst == 'hub'")
     assert set(keys.bytes) == {codecs.scheme("ckks").public_key_size}
-    assert isinstance(held[-1], codecs.Ciphertext)
+    assert {type(vector) for vector in held if vector is not None} == {codecs.Ciphertext}
     assert results.summary.status[0] == "done"
     assert "hub has no secret key" in results.summary.reason[1]
 

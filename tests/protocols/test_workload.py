@@ -12,7 +12,8 @@ FLICKER = [{"agency": "a1", "mean_up": "1e-10 s", "mean_down": "1e-10 s"}]
 
 
 def own(fed, settings):
-    yield fed.agencies[0].train(fed.initial_model(), settings.local)
+    for _ in range(settings.rounds):
+        yield fed.agencies[0].train(fed.initial_model(), settings.local)
 
 
 def averaging(count, **protocol):

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from netsim.checksums import digest
+from netsim.data.copies import individuals
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.settings import DataSettings
 from netsim.data.table_columns import Column, pick
@@ -68,12 +69,20 @@ class Source:
         return np.searchsorted(edges, self.labels)
 
     @cached_property
+    def _same_features(self) -> np.ndarray:
+        seen: dict[bytes, int] = {}
+        return np.array([seen.setdefault(mark, row) for row, mark in enumerate(self.inputs.fingerprints())])
+
+    @cached_property
+    def individuals(self) -> np.ndarray:
+        """For each sample, the first one of which it is a copy. Samples equal by chance are not copies."""
+        return individuals(self._same_features, self.originals, self.columns)
+
+    @cached_property
     def originals(self) -> np.ndarray:
         """For each sample, the first one with the same features and label."""
-        seen: dict[bytes, int] = {}
-        same_features = [seen.setdefault(mark, row) for row, mark in enumerate(self.inputs.fingerprints())]
         labels, label_codes = np.unique(self.labels, return_inverse=True)
-        pairs = np.array(same_features) * len(labels) + label_codes
+        pairs = self._same_features * len(labels) + label_codes
         _, firsts, copies = np.unique(pairs, return_index=True, return_inverse=True)
         return firsts[copies]
 

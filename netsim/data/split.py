@@ -11,9 +11,9 @@ from netsim.seeds import stream
 def hold_out(source: Source, fraction: float, seed: int) -> np.ndarray:
     """Whether each sample is held out: `fraction` of each class at each site, with copies kept together."""
     strata = _strata(source)
-    sizes = np.bincount(strata)
+    sizes = np.bincount(strata[source.individuals])
     quotas = apportion(max(1, round(fraction * len(strata))), sizes)
-    copies = np.bincount(source.originals, minlength=len(strata))
+    copies = np.bincount(source.individuals, minlength=len(strata))
     originals = stream(seed, "test split").permutation(np.flatnonzero(copies))
     held = np.zeros(len(strata), bool)
     for members, quota in zip(by_group(originals, strata[originals], len(sizes)), quotas, strict=True):
@@ -26,7 +26,7 @@ def hold_out(source: Source, fraction: float, seed: int) -> np.ndarray:
             f"the {len(strata):,} samples, {len(originals):,} of them different, are too few to hold out "
             f"{fraction:.0%} for testing; give more, a larger data.test_fraction, or data.test_path"
         )
-    return held[source.originals]
+    return held[source.individuals]
 
 
 def subset(source: Source, train: np.ndarray, samples: int, seed: int) -> np.ndarray:

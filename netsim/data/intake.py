@@ -13,11 +13,14 @@ from netsim.data.rules import Transform
 from netsim.data.scalers import ArrayScaler, TableScaler
 from netsim.data.settings import as_name
 from netsim.data.table_columns import Column, number, pick, spelling
-from netsim.errors import InputError, suggest
+from netsim.errors import InputError, some, suggest
 from netsim.tables import Reading, find_column, scan_table
 
 if TYPE_CHECKING:
     from netsim.tables.reading import Table
+
+_TRUTH = {"false": "0", "true": "1"}
+_MOST_NEW_CATEGORIES = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Intake:
         def column(typed: str) -> Column:
             name = pick(typed, [*known, schema.target], "the model's corrections", "column")
             if name in known:
-                return _column(table, name, known[name])
+                return _column(table, name, known[name], is_site=name in schema.site)
             return Column(name, np.full(len(table.frame), np.nan), schema.classes or None)
 
         changed = corrected(self.corrections, list(schema.features), column)
@@ -97,7 +100,7 @@ def _table(rows: Any, schema: Schema) -> "Table":
     return scan_frame(rows)
 
 
-def _column(table: "Table", name: str, categories: list[str] | None) -> Column:
+def _column(table: "Table", name: str, categories: list[str] | None, is_site: bool) -> Column:
     """Known categories keep their positions, and new ones follow them."""
     own = find_column(table.frame, name)
     if own is None:
@@ -115,6 +118,10 @@ def _column(table: "Table", name: str, categories: list[str] | None) -> Column:
         return Column(name, cells.to_numpy(float, na_value=np.nan))
     names = list(categories)
     codes = {spelling(known): code for code, known in enumerate(names)}
+    for pair in _TRUTH.items():
+        for known, alias in (pair, pair[::-1]):
+            if known in codes and (codes.keys() <= {*_TRUTH, *_TRUTH.values()}):
+                codes.setdefault(alias, codes[known])
 
     def code(written: Any, value: Any) -> float:
         """`01` may have been a code among words, or the number 1; `NA` a place, or a gap."""
@@ -128,4 +135,20 @@ def _column(table: "Table", name: str, categories: list[str] | None) -> Column:
 
     kinds, distinct = table.names(own).factorize(use_na_sentinel=False)
     values = cells.iloc[np.unique(kinds, return_index=True)[1]].tolist()
-    return Column(name, np.array(list(map(code, distinct, values)), float)[kinds], names)
+    found = np.array(list(map(code, distinct, values)), float)
+    new = names[len(categories) :]
+    if new and not is_site and not (found < len(categories)).any() and _recoded(new, categories):
+        raise InputError(
+            f"{table.place}: `{own}` holds {some(new)}, and the model knows only {some(categories)}; "
+            "write the categories as they were in training, or empty the column"
+        )
+    return Column(name, found[kinds], names)
+
+
+def _recoded(new: list[str], known: list[str]) -> bool:
+    """Whether these stand for the known categories in another coding, and are not just a few unseen ones."""
+
+    def forms(names: list[str]) -> set[tuple[bool, bool]]:
+        return {(name in _TRUTH, np.isnan(number(name))) for name in names}
+
+    return forms(new).isdisjoint(forms(known)) or len(new) > np.clip(len(known) - 1, 1, _MOST_NEW_CATEGORIES)

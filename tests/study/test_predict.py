@@ -246,3 +246,20 @@ def test_a_model_reads_new_rows_with_its_scenarios_decimal_mark(clinic, tmp_path
     new = pd.DataFrame({"age": [41.25, 62.125], "ward": ["east", "west"], "code": [1, 7]})
     results = netsim.run(scenario)
     np.testing.assert_array_equal(results.predict(tmp_path / "new.csv"), results.predict(new))
+
+
+def test_categories_in_another_coding_are_mapped_or_refused(small, tmp_path):
+    rows = patients(200, 0).dropna().assign(smoker=lambda t: t.age > 50, code=lambda t: t.code % 2)
+    rows = rows[["smoker", "code", "ward", "cost"]]
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    table = {"path": tmp_path / "rows.csv", "target": "cost", "categorical": "code"}
+    results = netsim.run(small(CENTRALIZED, data=table, model=RVFL))
+    expected = results.predict(rows)
+    swapped = rows.astype({"smoker": float, "code": bool})
+    for same in (swapped, swapped.to_numpy()[:, :3], rows.astype({"smoker": int})):
+        np.testing.assert_array_equal(results.predict(same), expected)
+    for recoded in ({"smoker": "yes"}, {"ward": 2}, {"ward": rows.ward.str[0]}):
+        with pytest.raises(InputError, match="the model knows only"):
+            results.predict(rows.assign(**recoded))
+    unseen, gap = (results.predict(rows.assign(ward=ward)) for ward in ("south", None))
+    np.testing.assert_array_equal(unseen, gap)

@@ -1,8 +1,9 @@
 """A text file or a worksheet as a grid of text cells, before anything is known of what they mean."""
 
 import datetime
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from netsim.errors import InputError, suggest
-from netsim.tables.text import split_rows
+from netsim.tables.text import find_separator, split_rows
 
 _PADDING = " \t\r\n\0\x1a\u00a0\u2007\u200b\u202f\u3000\ufeff"
 _ROWS_AT_ONCE = 500
@@ -26,6 +27,7 @@ class Grid:
     lengths: np.ndarray
     spans: np.ndarray  # up to the last cell that is not empty
     lines: np.ndarray
+    separator: str = ""  # a sheet has none
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -37,7 +39,8 @@ class Grid:
         return self.cells.take(pa.array(self.starts + index, mask=self.spans <= index)).fill_null("")
 
     def only(self, rows: slice | np.ndarray) -> "Grid":
-        return Grid(self.cells, self.starts[rows], self.lengths[rows], self.spans[rows], self.lines[rows])
+        kept = self.starts[rows], self.lengths[rows], self.spans[rows], self.lines[rows]
+        return Grid(self.cells, *kept, self.separator)
 
 
 def strip(cells: pa.Array) -> pa.Array:
@@ -46,13 +49,19 @@ def strip(cells: pa.Array) -> pa.Array:
 
 def text_grid(text: str, separator: str | None, path: Path) -> Grid:
     ends: list[int] = []
+    separator = separator or find_separator(text)
     cells = _gather(split_rows(text, separator, path, ends))
-    return _grid(cells, np.array([0, *ends])[:-1] + 1)
+    grid = replace(_grid(cells, np.array([0, *ends])[:-1] + 1), separator=separator)
+    # R starts each row with its name, in quotes, and leaves that column out of the header.
+    quoted = re.match(r'"[^\n]+"\r?\n"', text) and text.count('\n"') >= len(grid) - 1 > 1
+    if quoted and grid.lengths[0] > 1 and (grid.lengths[1:] == grid.lengths[0] + 1).all():
+        return text_grid(f'""{separator}{text}', separator, path)
+    return grid
 
 
 def sheet_grid(path: Path, sheet: str | None) -> tuple[Grid, list[str]]:
     """A sheet's cells, and the names of the workbook's sheets, that one first."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
     try:
         with path.open("rb") as file:
@@ -64,7 +73,16 @@ def sheet_grid(path: Path, sheet: str | None) -> tuple[Grid, list[str]]:
         if sheet.strip().casefold() not in sheets:
             raise InputError(f"{path} has no sheet `{sheet}`; {suggest(sheet, book.sheet_names)}")
         sheet = sheets.pop(sheet.strip().casefold())
-        rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
+        try:
+            page = book.get_sheet_by_name(sheet, load_merged_cells=True)
+            merged = page.merged_cell_ranges
+        except MergedCellsNotSupported:  # OpenDocument
+            page, merged = book.get_sheet_by_name(sheet, load_merged_cells=False), []
+        rows = page.to_python(skip_empty_area=False)
+        # A cell merged down a column holds for each of its rows. One merged across is a title or a note.
+        for (top, left), (bottom, right) in merged:
+            for row in rows[top + 1 : bottom + 1] if left == right else ():
+                row[left : left + 1] = rows[top][left : left + 1]
     except CalamineError as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}); save it again as .xlsx or .csv, with no password"

@@ -45,29 +45,41 @@ class Doubt(NamedTuple):
 class CellColumn:
     """One column's cells. Their reading waits for the decimal mark, which other columns may settle."""
 
-    def __init__(self, cells: pa.Array, decimal: str | None = None) -> None:
+    def __init__(self, cells: pa.Array, decimal: str | None = None, separator: str = "") -> None:
+        self._written, self._decimal, self._separator = cells, decimal, separator
         self._cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING, cells.type)), None, cells)
         self._is_na = pc.equal(cells, "NA")
         self._plain = None if decimal == "," else _plain_numbers(self._cells)
         if self._plain is None:
             self._tidy = _tidy(self._cells)
             self._fits = {mark: _matches(self._tidy, pattern) for mark, pattern in _SPELLINGS.items()}
-            self._decimal = decimal
             self._present = self._tidy.is_valid().to_numpy(zero_copy_only=False)
             self.marks = {mark for mark, fits in self._fits.items() if fits[self._present].all()}
             self.marks &= set(decimal or _SPELLINGS)
         else:
-            grouped = pc.all(pc.match_substring_regex(self._cells[:1000], _SPELLINGS[","]), min_count=0)
-            self.marks = {".", ","} if grouped.as_py() else {"."}
+            grouped = not decimal and all(
+                pc.all(pc.match_substring_regex(part, _SPELLINGS[","]), min_count=0).as_py()
+                for part in (self._cells[:1000], self._cells)
+            )
+            self.marks = {".", ","} if grouped else {"."}
+
+    def __getitem__(self, rows: np.ndarray) -> "CellColumn":
+        return CellColumn(self._written.filter(rows), self._decimal, self._separator)
 
     def read(self, marks: set[str]) -> tuple[np.ndarray | pa.Array, Doubt | None]:
         """The numbers, or else the text. `marks` are the decimal marks that the file is known to use."""
         if self._plain is not None:
-            if marks == {","} and (row := _first(self._cells, r"\.")) is not None:
+            if "." in marks or (row := _first(self._cells, r"\.")) is None:
+                return self._plain, None
+            if marks and self._separator:
+                return CellColumn(self._written, ",").read(marks)
+            # Semicolons go with decimal commas. Tabs go with either, but `974` beside `1.025` is suspect.
+            in_hundreds = self._separator not in ("", ",") and _first(self._cells, r"^-?\d{3}$") is not None
+            if marks or self._separator == ";" or in_hundreds:
                 return self._text(), self._ambiguous(row)
             return self._plain, None
         if not self.marks or not self._present.any():
-            return self._text(), self._stray_cell()
+            return self._text(), self._stray_cell() or self._ambiguous_amount(marks)
         possible = self.marks if len(self.marks) == 1 else marks
         if len(possible) != 1 and (row := _first(self._tidy, "[.,]")) is not None:
             return self._text(), self._ambiguous(row)
@@ -91,8 +103,17 @@ class CellColumn:
 
     def _ambiguous(self, row: int) -> Doubt:
         value = self._cells[row].as_py()
-        whole, decimal = re.sub("[.,]", "", value), value.replace(",", ".") + "0"
+        whole, decimal = re.sub("[.,]", "", value), re.sub(r"[.,](\d+)", r".\g<1>0", value)
         return Doubt(row, value, f"could be {whole} or {decimal}; write the column one of those ways", True)
+
+    def _ambiguous_amount(self, marks: set[str]) -> Doubt | None:
+        """A number with its unit, such as `80.000 kbit/s`, where nothing shows the point to be a decimal one."""
+        if self._separator != ";" or "." in (self._decimal or marks):
+            return None
+        grouped = _matches(self._cells, r"^[1-9]\d{0,2}\.\d{3} ?[\pL/]+$")
+        if grouped.any() and (grouped == _matches(self._cells, r"\.")).all():
+            return self._ambiguous(int(grouped.argmax()))
+        return None
 
     def _stray_cell(self) -> Doubt | None:
         numeric = self._fits["."] | self._fits[","]

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from netsim.tables.cells import Grid, as_text, sheet_grid, strip, text_grid
 from netsim.tables.columns import CellColumn
 from netsim.tables.shape import Shape, find_layout
 from netsim.tables.text import NotATable, decode
+from netsim.tables.totals import find_totals
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ACCENTED = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
@@ -37,12 +38,18 @@ class Table:
     notes: list[str] = field(default_factory=list)
     title: str = ""
     """The text that was skipped above the table."""
+    footnote: str = ""
+    """And that below it."""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
     doubts: dict[str, str] = field(default_factory=dict)
     """For each column that was left as text though it looks numeric, the message that says why."""
     surely_numeric: set[str] = field(default_factory=set)
     """Those of the `doubts` that are only about a decimal mark."""
     _columns: dict[str, CellColumn | np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def remarks(self) -> str:
+        return f"{self.title} {self.footnote}".strip()
 
     def names(self, column: str) -> pd.Series:
         """A column of sites or nodes as it was written, with NaN where there is no name."""
@@ -83,7 +90,16 @@ def scan(path: Path, reading: Reading) -> Table:
             line_word = "row" if in_workbook else "line"
             notes = [f"{path.name}: {note}" for note in notes + layout.notes]
             table = Table(path, place, layout.body.lines, line_word, bool(layout.names), notes, layout.title)
-        return _typed(table, columns, reading)
+            table.footnote = layout.footnote
+        table = _typed(table, columns, reading)
+        if (totals := find_totals(table.frame)).any():
+            note = (
+                f"{path.name}: skipped the totals on {table.line_word} {some(map(str, table.lines[totals]))}"
+            )
+            table = replace(table, lines=table.lines[~totals], doubts={}, surely_numeric=set())
+            table.notes.append(note)
+            table = _typed(table, [(name, column[~totals]) for name, column in columns], reading)
+        return table
     except NotATable as error:
         raise InputError(f"{error}; {reading.expected}") from None
 
@@ -135,7 +151,7 @@ def _grid_columns(layout: Shape, decimal: str | None) -> _Columns:
         name = str(index + 1) if names is None else " ".join("".join(names[index : index + 1]).split())
         cells = body.column(index)
         if name or cells.unique().to_pylist() != [""]:
-            columns.append((name or f"unnamed {index + 1}", CellColumn(cells, decimal)))
+            columns.append((name or f"unnamed {index + 1}", CellColumn(cells, decimal, body.separator)))
     return columns
 
 

@@ -13,12 +13,13 @@ from netsim.tables import Reading
 from netsim.tables.cells import Grid
 from netsim.tables.columns import is_number, is_word
 from netsim.tables.text import NotATable
+from netsim.tables.totals import TOTAL_WORDS
 
 _TOP_ROWS = 100
 _MOST_COLUMNS = 100_000
 _MOST_ROWS_ABOVE_NAMES = 3
 _RULE = re.compile(r"[-=:+]{2,}")
-_TOTALS = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt|totale|average|mean", re.IGNORECASE)
+_TOTALS = re.compile(rf"({TOTAL_WORDS}|median|std?\.? ?dev|standard deviation):?", re.IGNORECASE)
 
 
 class Shape(NamedTuple):
@@ -26,6 +27,7 @@ class Shape(NamedTuple):
     body: Grid
     notes: list[str]
     title: str
+    footnote: str
 
 
 def find_layout(grid: Grid, reading: Reading, place: str) -> Shape:
@@ -33,6 +35,11 @@ def find_layout(grid: Grid, reading: Reading, place: str) -> Shape:
         raise InputError(f"{place} is empty; it needs a table")
     if (widest := grid.spans.max()) > _MOST_COLUMNS:
         raise NotATable(f"{place} has a row of {widest:,} cells, and the limit is {_MOST_COLUMNS:,}")
+    # A comment may have any number of cells, so it must not show what a row looks like.
+    end = next((index for index in range(len(grid), 0, -1) if not _is_comment(grid, index - 1)), len(grid))
+    footnote = [cell for index in range(end, len(grid)) for cell in grid.row(index)]
+    comments = [f"skipped the note on line {line}" for line in grid.lines[end:]]
+    grid = grid.only(slice(end))
     top = _Top(grid)
     start, header = top.start(), reading.header
     if header is not False:
@@ -52,6 +59,7 @@ def find_layout(grid: Grid, reading: Reading, place: str) -> Shape:
             names, body = joined, body.only(slice(1, None))
     while len(body) > 1 and (kind := _closing_row(body, top.width)):
         notes.append(f"skipped the {kind} on line {body.lines[-1]}")
+        footnote = body.row(len(body) - 1) * (kind == "note") + footnote
         body = body.only(slice(-1))
     if not len(body):
         raise InputError(f"{place} has a header and no rows; it needs at least one")
@@ -69,7 +77,8 @@ def find_layout(grid: Grid, reading: Reading, place: str) -> Shape:
             f"{problem}; give each row a cell for each column, and put quotes around a value that holds "
             "the separator"
         )
-    return Shape(names, body, notes, " ".join(cell for row in top.rows[:start] for cell in row))
+    title = " ".join(cell for row in top.rows[:start] for cell in row)
+    return Shape(names, body, notes + comments, title, " ".join(footnote))
 
 
 class _Top:
@@ -178,6 +187,8 @@ def _ordered(cells: list[str]) -> bool:
 
 def _with_units(names: list[str], row: list[str], reading: Reading) -> list[str] | None:
     """The names with the units that `row` gives them, if it is a row of units."""
+    # A name that is merged down into this row is no unit.
+    row = ["" if names[index : index + 1] == [cell] else cell for index, cell in enumerate(row)]
     units = {index: cell.strip("()[]") for index, cell in enumerate(row) if is_word(cell) or is_number(cell)}
     if not units or not all(map(reading.is_unit, units.values())):
         return None
@@ -195,6 +206,13 @@ def _repeats(names: list[str], body: Grid) -> np.ndarray:
             break
         rows = rows[pc.equal(body.only(rows).column(index), name).to_numpy(zero_copy_only=False)]
     return np.isin(np.arange(len(body)), rows)
+
+
+def _is_comment(grid: Grid, index: int) -> bool:
+    """`#1`, `#ff0000` and `#N/A` start rows of data."""
+    first = grid.row(index)[0]
+    fits = grid.lengths[index] == grid.lengths[(len(grid) - 1) // 2]
+    return first.startswith("#") and (first.split()[0] == "#" or not fits)
 
 
 def _closing_row(body: Grid, width: int) -> str | None:

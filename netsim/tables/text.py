@@ -58,12 +58,11 @@ def find_separator(text: str) -> str:
     return str(max(dialects, key=fit).delimiter)
 
 
-def split_rows(text: str, separator: str | None, path: Path, ends: list[int]) -> Iterator[list[str]]:
+def split_rows(text: str, separator: str, path: Path, ends: list[int]) -> Iterator[list[str]]:
     """Each row's cells. The line on which each ends is added to `ends`."""
     for name, start in _OTHER_FORMATS.items():
         if re.match(rf"\s*(?:{start})", text[:_SAMPLE_CHARACTERS], re.IGNORECASE):
             raise NotATable(f"{path} is {name}")
-    separator = separator or find_separator(text)
     if separator == " ":
         text = text.replace("\t", " ")
     # Lines are read from bytes because a StringIO takes four bytes for each character.

@@ -22,7 +22,7 @@ _LAST_WORDS = re.compile(r"[(\[]([^()\[\]]+)[)\]]\W*$|[\s_]((?:[^\W_]+)(?:(?:/|[
 _UNIT_IN_PROSE = re.compile(r"(?:\bin\s+|[(\[]\s*)([^\W\d]+(?:/\w+)?)|([^\W\d]+(?:/s\w*|ps))\b")
 
 RATE_NAMES = ("bandwidth", "capacity", "speed", "rate", "throughput", "goodput", "bitrate", "bw")
-LATENCY_NAMES = ("latency", "delay", "one way latency", "one way delay")
+LATENCY_NAMES = ("latency", "delay", "one way latency", "one way delay", "owd")
 
 
 class Header(NamedTuple):
@@ -68,7 +68,7 @@ def is_unit(text: str) -> bool:
 
 
 def units_in_title(table: "Table", kind: units.Kind) -> list[str]:
-    found = (stated_unit(match[1] or match[2], kind) for match in _UNIT_IN_PROSE.finditer(table.title))
+    found = (stated_unit(match[1] or match[2], kind) for match in _UNIT_IN_PROSE.finditer(table.remarks))
     return [unit for unit in found if unit]
 
 
@@ -109,12 +109,16 @@ def cells(table: "Table", header: str, read: Callable[[Any], float]) -> list[flo
     """Each cell of a column as `read` takes it, and `None` for an empty one."""
     if header in table.doubts:
         raise InputError(table.doubts[header])
+    from netsim.tables.columns import is_number, is_word
+
     values: list[float | None] = []
     for row, (cell, empty) in enumerate(
         zip(table.frame[header].tolist(), table.frame[header].isna(), strict=True)
     ):
         try:
-            values.append(None if empty else read(cell))
+            # A dash is a gap even in a column with no number to show it, such as a triangle's first.
+            dash = isinstance(cell, str) and not is_word(cell) and not is_number(cell)
+            values.append(None if empty or dash else read(cell))
         except ValueError as error:
             raise InputError(f"{table.cell(row, header)}: {cell!r}: {error}") from None
     return values
@@ -149,7 +153,7 @@ def assuming(table: "Table", column: Header, kind: units.Kind, unit: str) -> tup
     for stated in units_in_title(table, kind) if assumed else ():
         if units.parse(f"1 {stated}", kind) != units.parse(f"1 {unit}", kind):
             raise InputError(
-                f"its title speaks of `{stated}`, and numbers with no unit would be read as {unit}; "
+                f"its note or title speaks of `{stated}`, and numbers with no unit would be read as {unit}; "
                 "put their unit in a header, in brackets after the name of what they measure"
             )
     return column._replace(unit=column.unit or unit), assumed

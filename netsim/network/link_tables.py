@@ -21,9 +21,11 @@ _END_WORDS = ("a b", "1 2", "src dst", "source target", "source destination", "f
 _END_FORMS = ("{}", "{} region", "{} node", "{} site", "node {}", "node{}", "site {}", "site{}")
 _ENDS = [[form.format(word) for word in words.split()] for form in _END_FORMS for words in _END_WORDS]
 _MEASURED_RATES = ("throughput", "goodput")
-_ONE_WAY = re.compile(r"one\W?way")
-_THERE_AND_BACK = re.compile(r"\b(rtts?|round\W?trips?|pings?)\b")
-_OTHER_QUANTITY = re.compile(rf"\b({'|'.join([*RATE_NAMES, *LATENCY_NAMES])}|jitter|loss|distance)\b")
+_TRIP = r"\b(rtts?|round\W?trips?( times?)?|(two|2)\W?way|pings?)\b"
+_ONE_WAY = re.compile(rf"(one|\b1)\W?way|\bowds?\b|{_TRIP} ?/ ?2|(half( of)?( the)?|1\W2)\W?{_TRIP}")
+_OTHER_QUANTITY = re.compile(
+    rf"\b({'|'.join([*RATE_NAMES, *LATENCY_NAMES])}|latencies|jitter|loss|distance)s?\b"
+)
 _ROUND_TRIP = [
     name
     for word in ("", "avg", "mean", "median", "min")
@@ -113,6 +115,11 @@ def _long(table: "Table", first: str, second: str, repeats: Repeats | None) -> W
     )
     rate_headers = used - {first, second}
     latencies = read(DURATION, *LATENCY_NAMES)
+    if latencies and 2 in _legs(table.remarks) and not _legs(" ".join(used)):
+        raise InputError(
+            f"it says `{table.remarks[:80]}`, and latency is one way; call the column `rtt (ms)` or "
+            "`one-way latency (ms)`, with the unit that it is in"
+        )
     round_trip = None if latencies else headings.find(headers, DURATION, *_ROUND_TRIP, ranked=True)
     if round_trip:
         used.add(round_trip.header)
@@ -185,7 +192,7 @@ def _side(table: "Table") -> str | None:
 def _has_numbers(table: "Table", sites: set[str]) -> bool:
     """False for a list of links between nodes that are called a and b, like its own columns."""
     firsts = (table.frame[header].dropna().iloc[:20] for header in table.frame if fold(header) in sites)
-    numeric = [str(cell)[0] in "0123456789-." for cells in firsts for cell in cells]
+    numeric = [str(cell)[0] in "0123456789-–—." for cells in firsts for cell in cells]
     return 2 * sum(numeric) > len(numeric)
 
 
@@ -204,7 +211,7 @@ def _square(table: "Table", side: str) -> Wiring:
     # In an upper triangle the last site's row is empty, so it is often left out.
     if fold(last) not in map(fold, [side, *sites]) and table.frame[top[fold(sites[0])]][1:].isna().all():
         targets.append(last)
-    legs, unit = _corner(side, table.title)
+    legs, unit = _corner(side, table.remarks)
     times = {site: _latencies(table, Header(top[fold(site)], unit), legs) for site in targets}
     rows = (
         ((source, target), Terms(latency=latencies[row]))
@@ -222,21 +229,29 @@ def _square(table: "Table", side: str) -> Wiring:
     return Wiring(table.path.name, list(times), links, notes=notes + merged, forwarding=False)
 
 
-def _corner(header: str, title: str) -> tuple[int, str | None]:
-    """How many legs of a trip a square's times cover, and their unit, by what its corner or title says."""
+def _legs(text: str) -> set[int]:
+    """The legs of the trips that a text speaks of: 1 for `OWD` or `RTT/2`, and 2 for `RTT`."""
+    rest, one_way = _ONE_WAY.subn("", fold(text))
+    return {legs for legs, said in ((1, one_way), (2, re.search(_TRIP, rest))) if said}
+
+
+def _corner(header: str, remarks: str) -> tuple[int, str | None]:
+    """How many legs of a trip a square's times cover, and their unit, by what its corner or remarks say."""
     unit = headings.stated_unit(header, DURATION)
     legs, puzzle = 2, None
     if unit is None and (re.search(r"[(\[%]", header) or headings.stated_unit(header, BANDWIDTH)):
         puzzle = header
-    for text in (header, title):
-        if _THERE_AND_BACK.search(fold(text)):
+    for text in (header, remarks):
+        if len(said := _legs(text)) == 1:
+            legs = said.pop()
             break
-        if _ONE_WAY.search(fold(text)):
-            legs = 1
-            break
-        if _OTHER_QUANTITY.search(fold(text)):
+        if said or _OTHER_QUANTITY.search(fold(text)):
             puzzle = text
             break
+    else:
+        # A word before a unit names some other time, as in `lag (ms)`. `from/to (ms)` names none.
+        if unit and re.match(r"(?!in )[\w -]+[ (\[]\w", fold(header)):
+            puzzle = header
     if puzzle:
         raise InputError(
             f"it says `{puzzle[:80]}`, and a square is read only as times that are known to be round trips or "

@@ -85,8 +85,9 @@ def _from_packets(table: "Table") -> Trace:
     stated = {column and column.unit, *headings.units_in_title(table, DURATION)} - {None}
     in_ms = all(units.parse(f"1 {unit}", DURATION) == 1e-3 for unit in stated)
     if column is None or not in_ms or headings.units_in_title(table, _RATE):
+        where = "ends" if table.footnote and not table.title else "starts"
         raise InputError(
-            f"it starts with {table.title[:80] or header!r}, and one column is read as Mahimahi's packet times in "
+            f"it {where} with {table.remarks[:80] or header!r}, and one column is read as Mahimahi's packet times in "
             "milliseconds; if they are that, delete that line, and if they are rates, add a column of times "
             "before them"
         )

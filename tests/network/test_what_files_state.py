@@ -8,6 +8,7 @@ import pytest
 from netsim.engine import Link
 from netsim.errors import InputError
 from netsim.network.maps import _topohub_keys, named_map
+from netsim.network.traces import read_trace
 
 RATE = {"bandwidth": "8 Mbit/s"}
 
@@ -25,8 +26,17 @@ def square(corner, title=""):
         (square("(s)"), 0.02),
         (square("round-trip latency_s"), 0.02),
         (square("from/to"), 0.02e-3),
+        (square("from/to (s)"), 0.02),
+        (square("OWD (s)"), 0.04),
+        (square("RTT/2 (s)"), 0.04),
+        (square("half round-trip time (s)"), 0.04),
+        (square("") + "Note: one-way delays\n", 0.04e-3),
+        (square("rtt") + "Halve these for one-way delays\n", 0.02e-3),
+        ("rtt,elm,oak,yew\nelm,-,30,50\noak,,-,70\nyew,,,-\n", 0.015),
+        ("rtt,elm,oak,yew\nelm,—,30,50\noak,—,—,70\nyew,—,—,—\n", 0.015),
         (square("site", "One-way times\n\n"), 0.04e-3),
         ("rtt (s),1,2,3\n1,,0.04,1\n2,0.04,,1\n3,1,1,\n", 0.02),
+        ("src,dst,rtt\nsrc,dst,s\nelm,oak,0.04\n", 0.02),
         ("src,dst,rtt\n,,s\nelm,oak,0.04\n", 0.02),
     ],
 )
@@ -41,6 +51,13 @@ def test_times_are_what_their_header_says(build, write, text, latency):
         (square("bandwidth (Gbit/s)"), "it says `bandwidth"),
         (square("km (thousands)"), "it says `km"),
         (square("Mbps"), "it says `Mbps`"),
+        (square("lag (ms)"), "it says `lag"),
+        (square("") + "All values in microseconds\n", "speaks of `microseconds`"),
+        (square("") + "# round trips, not one-way\n", "round trips or one way"),
+        ("Latencies are round-trip times\na,b,latency (ms)\nx,y,30\n", "call the column `rtt"),
+        ("a,b,delay (ms)\nx,y,30\ny,z,20\nDelays are RTTs\n", "call the column `rtt"),
+        ("a;b;rate (kbit/s);latency (ms)\nx;y;80.000;15\ny;z;512;12\n", "could be 80000 or 80.0000"),
+        ("a;b;rate;latency (ms)\nx;y;80.000 kbit/s;15\ny;z;512 kbit/s;12\n", "could be 80000 kbit/s or"),
         (square("latency (ms)"), "round trips or one way"),
         (square("site", "Packet loss between sites\n\n"), "it says `Packet loss"),
         (square("rtt", "Measured in seconds\n\n"), "title speaks of `seconds`"),
@@ -56,6 +73,14 @@ def test_times_are_what_their_header_says(build, write, text, latency):
 def test_what_is_in_doubt_is_asked(build, write, text, message):
     with pytest.raises(InputError, match=message):
         build(file=write(text), **RATE)
+
+
+@pytest.mark.parametrize("separator", " ,\t")
+def test_a_traces_closing_comment(write, separator):
+    rows = "0 8\n5 40\n".replace(" ", separator)
+    assert read_trace(write(rows + "# end of the log\n")).mean == 24e6
+    with pytest.raises(InputError, match="speaks of `kbit/s`"):
+        read_trace(write(rows + "# rates in kbit/s\n"))
 
 
 def test_a_missing_rate_points_to_the_unused_columns_first(build, write):

@@ -222,3 +222,22 @@ def test_a_product_of_weights_is_shared_by_the_batch(small, batch_size):
     results = netsim.run(small({"name": "one-shot"}, model={"name": Factored}, **tables), timing_only=True)
     cost = 2 * (2 * 50 * 2) + 3 * (2 * 50 * 7 * 2) / batch_size
     assert results.sites.samples_per_s.max() == pytest.approx(1e6 / cost)
+
+
+@pytest.mark.parametrize("threshold", [-1, 0, 1.5, 3])
+@pytest.mark.parametrize("equal", [False, True])
+def test_experts_have_a_cost_only_if_it_is_the_same_for_each(toy, threshold, equal):
+    def experts():
+        widths = (HIDDEN, HIDDEN if equal else 1)
+        return nn.ModuleList(nn.Linear(WIDTH, width) for width in widths)
+
+    def routed(layers, sequences):
+        rows = sequences[:, 0]
+        chosen, result = rows[:, 0] > threshold, rows.new_zeros(len(rows), HIDDEN)
+        result[chosen], result[~chosen] = layers[0](rows[chosen]), layers[1](rows[~chosen])
+        return result
+
+    settings = ModelSettings(name=lambda: Classifier(experts(), routed, HIDDEN, looks=False))
+    plan = blueprint(settings, toy((STEPS, WIDTH), CLASSES))
+    counted = (4 * WIDTH * HIDDEN + 6 * HIDDEN * CLASSES, ())
+    assert (plan.flops, plan.uncounted) == (counted if equal else (None, ("data-dependent routing",)))

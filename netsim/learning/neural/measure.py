@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import torch
@@ -64,21 +64,38 @@ class _Pass(NamedTuple):
     uncounted: set[str]
 
 
-def _training_pass(module: nn.Module, samples: int, shape: tuple[int, ...]) -> _Pass:
+def _training_pass(module: nn.Module, samples: Tensor) -> _Pass:
     with FlopCounter() as counter:
-        result = module(trial_samples(samples, shape))
+        result = module(samples)
         forward = counter.total
         result.sum().backward()
     return _Pass(forward, counter.total, counter.products, counter.uncounted)
 
 
+def _cost_depends_on_data(module: nn.Module, shape: tuple[int, ...]) -> bool:
+    """Whether batches of one size cost differently, as when samples are routed to unequal experts."""
+    usual = trial_samples(_SAMPLES, shape)
+    if usual.is_meta:  # The model has run with no values to look at.
+        return False
+    probes = [scale * each for scale in (1, -1, 4, -4) for each in (usual, torch.randn_like(usual))]
+    costs = set()
+    for probe in probes:
+        # The model may refuse such values. Its own random choices are made the same each time.
+        with suppress(Exception):
+            torch.default_generator.manual_seed(0)
+            costs.add(_training_pass(module, probe).total)
+    return len(costs) > 1
+
+
 def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
     module = build(name, None, shape, outputs).train()
     with mistakes(name, "failed in training"):
-        more = _training_pass(module, _SAMPLES + 1, shape)
+        more = _training_pass(module, trial_samples(_SAMPLES + 1, shape))
         with last_hidden(module) as hidden:
-            few = _training_pass(module, _SAMPLES, shape)
+            few = _training_pass(module, trial_samples(_SAMPLES, shape))
     uncounted = few.uncounted | more.uncounted
+    if _cost_depends_on_data(module, shape):
+        uncounted.add("data-dependent routing")
 
     def per_sample(of_few: int, of_more: int) -> float | None:
         """A product of weights alone, such as LoRA's B·A, is made once for a whole batch."""

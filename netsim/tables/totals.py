@@ -55,5 +55,5 @@ def _close(row: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return np.isclose(row, expected, rtol=_ROUNDING, atol=0)
 
 
-def _most(matches: np.ndarray, row: np.ndarray) -> bool:
+def _most(matches: np.ndarray | np.bool_, row: np.ndarray) -> bool:
     return bool(2 * matches.sum() > np.isfinite(row).sum())

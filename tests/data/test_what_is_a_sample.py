@@ -56,6 +56,13 @@ def test_copies_of_measurements_stay_together(held, copies):
     assert not set(rows[test]) & set(rows[~test])
 
 
+def test_small_groups_of_chance_twins_are_split_too(held):
+    frame = survey(9).assign(y=lambda t: t.q0)
+    test, answers = held(frame), frame.groupby(list(frame)).ngroup()
+    # Of the 512 sets of answers, 1,600 training rows miss a share of exp(-1600 / 512) = 4%.
+    assert answers[test].isin(answers[~test]).mean() > 0.9
+
+
 def test_equal_measurements_are_not_split_by_label(held):
     frame = measurements()
     test = held(pd.concat([frame.assign(y="yes"), frame.assign(y="no")]))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from netsim.tables.columns import CellColumn
 from netsim.tables.shape import Shape, find_shape
 from netsim.tables.table import Reading, Table
 from netsim.tables.text import NotATable, decode
+from netsim.tables.totals import find_totals
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ACCENTED = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
@@ -46,7 +48,16 @@ def scan(path: Path, reading: Reading) -> Table:
             line_word = "row" if in_workbook else "line"
             notes = [f"{path.name}: {note}" for note in notes + shape.notes]
             table = Table(path, place, shape.body.lines, line_word, bool(shape.names), notes, shape.title)
-        return _typed(table, columns, reading)
+            table.footnote = shape.footnote
+        table = _typed(table, columns, reading)
+        if (totals := find_totals(table.frame)).any():
+            note = (
+                f"{path.name}: skipped the totals on {table.line_word} {some(map(str, table.lines[totals]))}"
+            )
+            table = replace(table, lines=table.lines[~totals], doubts={}, surely_numeric=set())
+            table.notes.append(note)
+            table = _typed(table, [(name, column[~totals]) for name, column in columns], reading)
+        return table
     except NotATable as error:
         raise InputError(f"{error}; {reading.expected}") from None
 
@@ -98,7 +109,7 @@ def _grid_columns(shape: Shape, decimal: str | None) -> _Columns:
         name = str(index + 1) if names is None else " ".join("".join(names[index : index + 1]).split())
         cells = body.column(index)
         if name or cells.unique().to_pylist() != [""]:
-            columns.append((name or f"unnamed {index + 1}", CellColumn(cells, decimal)))
+            columns.append((name or f"unnamed {index + 1}", CellColumn(cells, decimal, body.separator)))
     return columns
 
 

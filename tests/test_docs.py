@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 
 from netsim.scenario.reading import bundled
@@ -47,6 +48,49 @@ def follow(page, cli, skip=lambda text: False):
 def test_examples_run(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     follow(page, cli)
+
+
+@pytest.fixture
+def extensions(cli, small):
+    """Runs a protocol among the files of extending.md, and gives the results and the final weights."""
+    import netsim
+
+    for _, file, text in blocks(ROOT / "docs" / "extending.md"):
+        if file:
+            Path(file).write_text(text, encoding="utf-8")
+
+    def run(protocol, count=3, **tables):
+        training = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 440}
+        results = netsim.run(small(protocol, count, training=training, **tables))
+        return results, lambda agency=None: np.concatenate(
+            [t.ravel() for t in results.model(0, agency).values()]
+        )
+
+    return run
+
+
+def test_the_median_is_that_of_the_agencies_models(extensions):
+    _, members = extensions({"name": "one-shot", "fusion": "ensemble"})
+    _, median = extensions({"name": "rules.py:median", "rounds": 1, "local_epochs": 1})
+    np.testing.assert_array_equal(median(), np.sort([members(f"a{n}") for n in (1, 2, 3)], axis=0)[1])
+
+
+def test_selection_by_loss_keeps_asking_the_agency_with_noisy_labels(extensions):
+    agencies = {"count": 3, "compute": "100 samples/s", "site": {"a2": {"quality": {"label_noise": 0.5}}}}
+    results, _ = extensions(
+        {"name": "neediest.py:neediest", "asked": 1, "rounds": 6, "local_steps": 30}, agencies=agencies
+    )
+    assert list(results.metrics.asked) == ["a1", "a2", "a3", "a2", "a2", "a2"]
+    assert results.summary.bytes_sent[0] == 6 * 2 * 408
+
+
+def test_the_sign_codec_moves_every_weight_by_the_mean_change(extensions):
+    once = {"name": "synchronized", "rounds": 1}
+    start = extensions({"name": "buffered", "updates": 1, "server_learning_rate": 1e-30}, 1)[1]()
+    change = extensions(once, 1)[1]() - start
+    results, signed = extensions(once | {"compression": "sign.py:Sign"}, 1)
+    np.testing.assert_allclose(signed() - start, np.sign(change) * np.abs(change).mean(), atol=1e-7)
+    assert list(results.transfers.bytes) == [408, 4 + 13]
 
 
 def test_the_tutorial(cli):

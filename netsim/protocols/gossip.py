@@ -41,7 +41,7 @@ class Gossip(Compression, LocalTraining, Mixing):
     iterations: Rounds = 1
     """Consensus steps in each round."""
     consensus_step: Annotated[float, Field(gt=0, le=1)] | None = None
-    """How far a compressed iteration moves a node: by default `keep` for `top-k`, and else 1. Your own codec needs it."""
+    """How far a compressed iteration moves a node: by default 1.5 × `keep` for `top-k`, and else 1."""
 
     @model_validator(mode="after")
     def _compression_applies(self) -> Self:
@@ -53,14 +53,14 @@ class Gossip(Compression, LocalTraining, Mixing):
             raise ValueError("`consensus_step` needs a `compression`")
         if not (self.consensus_step or all(isinstance(name, str) for name in self.codec_names)):
             raise ValueError(
-                "your own codec needs a `consensus_step`: 1 if it is nearly exact, and less if it is coarse"
+                "your own codec needs a `consensus_step`: 1 if it is nearly exact, less if coarse"
             )
         return self
 
     @property
     def step(self) -> float | None:
         # A copy that is renewed every 1 / keep iterations would push a whole step's correction that many times.
-        usual = (self.keep or 0.01) if "top-k" in self.codec_names else 1
+        usual = min(1, 1.5 * (self.keep or 0.01)) if "top-k" in self.codec_names else 1
         return (self.consensus_step or usual) if self.codec_names else None
 
     def run(self, fed: Federation) -> Process:

@@ -58,6 +58,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     title: str = ""
     """The text that was skipped above the table."""
+    footnote: str = ""
+    """And that below it."""
     frame: "pd.DataFrame" = field(init=False)
     doubts: dict[str, str] = field(default_factory=dict)
     """For each column that was left as text though it looks numeric, the message that says why."""
@@ -65,6 +67,10 @@ class Table:
     """Those of the `doubts` that are only about a decimal mark."""
     names: Callable[[str], "pd.Series"] = field(init=False, repr=False)
     """Gives a column of sites or nodes as it was written, with NaN where there is no name."""
+
+    @property
+    def remarks(self) -> str:
+        return f"{self.title} {self.footnote}".strip()
 
     def holds_dates(self, column: str) -> bool:
         """Whether a column is of dates, times of day, or both."""

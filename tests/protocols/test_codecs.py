@@ -74,6 +74,7 @@ def test_the_coordinator_gets_only_ciphertexts_and_the_public_key(small):
         update = yield fed.agencies[0].train(fed.initial_model(), settings.local)
         yield fed.agencies[0].send(fed.coordinator, update)
         fed.record(fed.average([update]))
+        assert fed.observe(len, update) == 102
         held.append(update._at["hub"]._vector)
         if settings.peek:
             fed.coordinator.read(np.sum, update)

@@ -135,7 +135,8 @@ def test_a_function_has_one_fingerprint_in_every_process(cli, declared):
         "lib.py",
         "NAMES = {'a', 'b', 'c'}\ndef p(fed, s):\n    yield fed.wait(len(NAMES))\n    fed.record(fed.initial_model())",
     )
-    script = f"import lib, netsim; netsim.run({json.dumps(declared(0))} | {{'protocol': {{'name': lib.p}}}}, out='o', report=False)"
+    scenario = json.dumps(declared({"name": "P"})).replace('"P"', "lib.p")
+    script = f"import lib, netsim; netsim.run({scenario}, out='o', report=False)"
 
     def run():
         return subprocess.run(

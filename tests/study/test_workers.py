@@ -44,6 +44,28 @@ def test_two_jobs_train_networks_to_the_same_tables(small, same_tables):
     assert all((tensor == theirs.model(3)[name]).all() for name, tensor in ours.model(3).items())
 
 
+def test_a_worker_keeps_its_reads_from_turn_to_turn(small, monkeypatch, trainings):
+    from concurrent.futures import ThreadPoolExecutor
+    from contextlib import contextmanager
+
+    from netsim.study import workers
+
+    @contextmanager
+    def here(jobs):
+        # As between processes, a turn gets a copy of the reads.
+        with ThreadPoolExecutor(1) as pool:
+            yield workers._Workers(
+                lambda points, reads, _: pool.submit(workers._take_turn, points, dict(reads), 1)
+            )
+
+    monkeypatch.setattr(workers, "_processes", here)
+    monkeypatch.setattr(workers, "_POINTS_IN_A_TURN", 1)
+    monkeypatch.setattr("netsim.learning.set_threads", lambda _: None)
+    rates = {"network.bandwidth": ["1 Mbit/s", "2 Mbit/s", "3 Mbit/s"]}
+    summary = netsim.run(small({"name": "synchronized", "rounds": 2}, sweep=rates), jobs=2).summary
+    assert (summary.time_s.nunique(), len(trainings)) == (3, 1)
+
+
 def test_a_killed_sweep_resumes_in_a_new_process(sweep, tmp_path, same_tables):
     del sweep["protocol"]
     (tmp_path / "s.toml").write_text(tomli_w.dumps(sweep), encoding="utf-8")

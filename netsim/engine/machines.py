@@ -4,9 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from simpy.events import Event
-
-from netsim.engine.clock import Clock
+from netsim.engine.clock import Clock, Timer
 from netsim.errors import RunError
 
 
@@ -22,11 +20,9 @@ class Machine:
         self.last: Computation | None = None
 
 
-class Computation(Event):
-    """Succeeds with its value when the work is done."""
+class Computation(Timer):
+    """Succeeds with its value when the work is done. It has a ticket while it runs."""
 
-    _ok = True
-    _ticket: int | None = None  # while it runs
     _row: list | None = None  # from when it first ran
     _next: "Computation | None" = None
     _ended = False
@@ -49,19 +45,17 @@ class Computation(Event):
             self._end("cancelled" if self._left else "done")
 
     def _run(self) -> None:
-        clock = self._machines.clock
-        now = clock._now
+        now = self.env._now
         if self._row is None:
             self._row = [self.machine.name, self.kind, now, now, ""]
             if self._machines.trace:
                 self._machines.log.append(self._row)
         self._finish = now + self._left
-        self._ticket = clock.fire_at(self._finish, self)
+        self.fire_at(self._finish)
 
     def _pause(self) -> None:
-        if self._ticket is not None:
-            self._machines.clock.revoke(self._ticket)
-            self._ticket = None
+        if self.ticket is not None:
+            self.revoke()
             left = min(self._finish - self.env.now, self._left)
             self.machine.busy += self._left - left
             self._left = left
@@ -114,18 +108,16 @@ class Machines(dict[str, Machine]):
         machine.last = job
         return job
 
-    def fail(self, node: str) -> None:
+    def count_outage(self, node: str, change: int) -> None:
+        """Notes that an outage has begun (1) or ended (−1)."""
         machine = self[node]
-        machine.outages += 1
-        # A job that ends in this very instant has made it.
-        if (job := machine.first) and job._ticket is not None and job._finish > self.clock.now:
-            job._pause()
-
-    def recover(self, node: str) -> None:
-        machine = self[node]
-        machine.outages -= 1
-        if not machine.outages and (job := machine.first) and job._ticket is None:
-            job._run()
+        machine.outages += change
+        if job := machine.first:
+            if not machine.outages and job.ticket is None:
+                job._run()
+            # A job that ends in this very instant has made it.
+            elif machine.outages and job.ticket is not None and job._finish > self.clock.now:
+                job._pause()
 
     def current_jobs(self) -> Iterator[Computation]:
         return (machine.first for machine in self.values() if machine.first)

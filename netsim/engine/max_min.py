@@ -19,7 +19,7 @@ Heaps hold `(key, ticket, item)`, and an entry counts only while the item still 
 import math
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Any
 
 # Fractions of a channel's capacity. Rounding must not pass flows, or news of a change, back and forth
 # for ever among channels whose levels tie.
@@ -29,14 +29,15 @@ _VOID = -1
 
 
 class Flow:
-    """Something to be sent across `channels`, of which there is at least one."""
+    """Something that `owner` sends across `channels`, of which there is at least one."""
 
-    __slots__ = ("bottleneck", "channels", "goal", "ticket")
-    channels: tuple["Channel", ...]
+    __slots__ = ("bottleneck", "channels", "goal", "owner", "ticket", "weight")
     bottleneck: "Channel"
     goal: float
     ticket: int
-    weight: int = 1
+
+    def __init__(self, channels: tuple["Channel", ...], owner: Any = None, weight: int = 1) -> None:
+        self.channels, self.owner, self.weight = channels, owner, weight
 
     def left(self, now: float) -> float:
         bottleneck = self.bottleneck
@@ -48,23 +49,8 @@ class Channel:
     """A finite capacity, in units per second."""
 
     __slots__ = (
-        "alarm",
-        "allowances",
-        "capacity",
-        "clutter",
-        "due",
-        "exact",
-        "fastest",
-        "flows",
-        "goals",
-        "level",
-        "load",
-        "loose",
-        "members",
-        "progress",
-        "shares",
-        "ticket",
-        "updated",
+        "alarm", "allowances", "capacity", "clutter", "due", "exact", "fastest", "flows", "goals", "level",
+        "load", "loose", "members", "progress", "shares", "ticket", "updated",
     )  # fmt: skip
 
     def __init__(self, capacity: float) -> None:
@@ -85,7 +71,7 @@ class Channel:
         self.exact: dict[Share, None] = {}  # its members' shares elsewhere that must follow `level`
         self.allowances: list[tuple[float, int, Share]] = []  # and those that need not, by allowance
         self.due = math.inf  # when the next member will be done
-        self.alarm = math.inf  # the time of its entry in `MaxMin.alarms`, never after `due`
+        self.alarm = math.inf  # the time of its entry in `MaxMin._alarms`, never after `due`
         self.ticket = _VOID
 
     def recount(self) -> None:
@@ -107,18 +93,15 @@ class Share:
         self.ticket = _VOID  # for its one entry in `channel.fastest` or in `bottleneck.allowances`
 
 
-F = TypeVar("F", bound=Flow)
-
-
-class MaxMin(Generic[F]):
-    """Make all the changes of an instant, `settle` once, and call `finish` at the time of the first alarm."""
+class MaxMin:
+    """Make all the changes of an instant, `settle` once, and call `finish` at the time that it returns."""
 
     def __init__(self) -> None:
-        self.changed: dict[Channel, None] = {}
-        self.alarms: list[tuple[float, int, Channel]] = []
+        self._changed: dict[Channel, None] = {}
+        self._alarms: list[tuple[float, int, Channel]] = []
         self._tickets = count()
 
-    def add(self, flow: F, amount: float, now: float) -> None:
+    def add(self, flow: Flow, amount: float, now: float) -> None:
         # Any first bottleneck would do, since `settle` corrects it. A good guess saves it the work.
         least = math.inf
         for channel in flow.channels:
@@ -126,21 +109,22 @@ class MaxMin(Generic[F]):
                 least, guess = even_share, channel
         self._join(flow, guess, amount, now)
 
-    def remove(self, flow: F, now: float) -> float:
+    def remove(self, flow: Flow, now: float) -> float:
         """Takes out an unfinished flow, and returns the amount that it had left."""
         self._leave(flow)
         return flow.left(now)
 
     def resize(self, channel: Channel, capacity: float) -> None:
         channel.capacity = capacity
-        self.changed[channel] = None
+        self._changed[channel] = None
         self._withdraw_allowances(channel)
         for bottleneck, share in channel.shares.items():
             self._book(share, bottleneck.level)
         channel.recount()
 
-    def settle(self, now: float) -> None:
-        changed = self.changed
+    def settle(self, now: float) -> float:
+        """Makes the rates fair again, and returns the time of the first alarm."""
+        changed = self._changed
         while changed:
             for channel in list(changed):
                 if channel.members or channel.load > channel.capacity:
@@ -149,11 +133,12 @@ class MaxMin(Generic[F]):
                     if channel.members:
                         self._level(channel, now)
                 del changed[channel]
+        return self._alarms[0][0] if self._alarms else math.inf
 
-    def finish(self, now: float) -> list[F]:
+    def finish(self, now: float) -> list[Flow]:
         """Takes out the flows that are done. There may be none, since an alarm can be early."""
-        done: list = []
-        alarms = self.alarms
+        done = []
+        alarms = self._alarms
         while alarms and alarms[0][0] <= now:
             _, ticket, channel = heappop(alarms)
             if ticket != channel.ticket:
@@ -185,7 +170,7 @@ class MaxMin(Generic[F]):
         )
         flow.ticket = ticket = next(self._tickets)
         heappush(bottleneck.goals, (goal, ticket, flow))
-        self.changed[bottleneck] = None
+        self._changed[bottleneck] = None
         for channel in flow.channels:
             channel.flows += weight
             if channel is bottleneck:
@@ -201,14 +186,14 @@ class MaxMin(Generic[F]):
                 share.flows[flow] = None
                 share.weight += weight
                 channel.load += share.rate * weight
-                self.changed[channel] = None
+                self._changed[channel] = None
 
     def _leave(self, flow: Flow) -> None:
         bottleneck, weight = flow.bottleneck, flow.weight
         flow.ticket = _VOID
         bottleneck.members -= weight
         if bottleneck.members:
-            self.changed[bottleneck] = None
+            self._changed[bottleneck] = None
         else:
             bottleneck.ticket = _VOID
         for channel in flow.channels:
@@ -227,7 +212,7 @@ class MaxMin(Generic[F]):
                     del bottleneck.exact[share]
             channel.load = channel.load - share.rate * weight if channel.shares else 0.0
             if channel.members:
-                self.changed[channel] = None
+                self._changed[channel] = None
 
     def _capture(self, channel: Channel, now: float) -> None:
         """Makes members of the flows that cross `channel` faster than it can let them."""
@@ -268,7 +253,7 @@ class MaxMin(Generic[F]):
             if due < channel.alarm:
                 channel.alarm = due
                 channel.ticket = ticket = next(self._tickets)
-                heappush(self.alarms, (due, ticket, channel))
+                heappush(self._alarms, (due, ticket, channel))
         else:
             level, channel.alarm, channel.ticket = 0.0, math.inf, _VOID
         channel.level = level
@@ -293,7 +278,7 @@ class MaxMin(Generic[F]):
             exact[share] = None
             if abs(more) > _NEGLIGIBLE * channel.capacity or share.ticket == _VOID or not channel.members:
                 self._book(share, level)
-                self.changed[channel] = None
+                self._changed[channel] = None
         bottleneck.exact = exact
 
     def _book(self, share: Share, rate: float) -> None:

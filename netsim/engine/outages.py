@@ -35,7 +35,7 @@ class Outages:
         repeats: Counter[tuple[str, ...]] = Counter()
         for outage in outages:
             for hop in self._router.hops_of(outage.target):
-                hop.riders = {}
+                hop.fragile = True
             if isinstance(outage, RandomOutage):
                 names = (outage.target,) if isinstance(outage.target, str) else tuple(sorted(outage.target))
                 repeats[names] += 1
@@ -49,7 +49,7 @@ class Outages:
             return
 
         def begin() -> None:
-            self._fail(outage.target)
+            self._change(outage.target, 1)
             if outage.duration == math.inf:
                 self.lost |= dict.fromkeys((outage.target, *self._router.hops_of(outage.target)), outage)
             else:
@@ -58,7 +58,7 @@ class Outages:
 
         def end() -> None:
             self.scheduled_returns -= scheduled
-            self._recover(outage.target)
+            self._change(outage.target, -1)
             self._await(series, scheduled)
 
         if outage.start > 0:
@@ -66,19 +66,11 @@ class Outages:
         else:
             begin()
 
-    def _fail(self, target: Target) -> None:
-        self._transport.links_failed(self._router.count_outage(target, 1))
+    def _change(self, target: Target, change: int) -> None:
+        hops = self._router.count_outage(target, change)
+        (self._transport.links_failed if change > 0 else self._transport.links_returned)(hops)
         if isinstance(target, str):
-            self._machines.fail(target)
-        self._announce()
-
-    def _recover(self, target: Target) -> None:
-        self._transport.links_returned(self._router.count_outage(target, -1))
-        if isinstance(target, str):
-            self._machines.recover(target)
-        self._announce()
-
-    def _announce(self) -> None:
+            self._machines.count_outage(target, change)
         if self._next_change:
             self._next_change.succeed()
             self._next_change = None

@@ -1,23 +1,20 @@
 """The two ways to send: one message with an event of its own, or a swap with all of a node's peers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import chain
 from typing import Any
 
-from simpy.events import Event
-
 from netsim.engine.clock import Clock
 from netsim.engine.routes import Route, Router
-from netsim.engine.transport import Message, Transport
+from netsim.engine.transport import Message, Receiver, Transport
 from netsim.errors import RunError
 
 
-class Transfer(Event):
+class Transfer(Receiver):
     """Succeeds with its value when the message arrives."""
 
-    _ok = True
-    _ticket: int | None = None
     message: Message | None = None  # none from a node to itself
 
     def __init__(self, post: "Post", value: Any, background: bool, separate: bool) -> None:
@@ -35,16 +32,9 @@ class Transfer(Event):
             return
         del post.transfers[self]
         self._payload = None
-        if self._ticket is not None:
-            post.clock.revoke(self._ticket)
+        self.revoke()
         if self.message:
             post.close(self.message, self.background)
-
-    def expect(self, arrival: float) -> None:
-        self._ticket = self._post.clock.fire_at(arrival, self)
-
-    def retract(self) -> None:
-        raise AssertionError("only the messages of a swap are booked")
 
     def _arrive(self) -> None:
         self._value = self._payload
@@ -56,12 +46,9 @@ class Transfer(Event):
                 post.counted += message.size
 
 
-class Swap(Event):
+class Swap(Receiver):
     """A node's inbox for one tag. It is scheduled once, for the last arrival, when all of them are known."""
 
-    _ok = True
-    _ticket: int | None = None
-    separate = False
     peers: tuple[str, ...] | None = None  # until the node itself has got this far
 
     def __init__(self, post: "Post", node: str, tag: Hashable) -> None:
@@ -75,19 +62,17 @@ class Swap(Event):
         self.complete = 0.0
         self._post = post
 
-    def expect(self, arrival: float) -> None:
-        if arrival > self.complete:
-            self.complete = arrival
+    def expect(self, time: float) -> None:
+        if time > self.complete:
+            self.complete = time
         self.missing -= 1
         if not self.missing:
-            self._ticket = self._post.clock.fire_at(self.complete, self)
+            self.fire_at(self.complete)
 
     def retract(self) -> None:
         # `complete` can stay, because sharing a lane only ever delays a message.
         self.missing += 1
-        if self._ticket is not None:
-            self._post.clock.revoke(self._ticket)
-            self._ticket = None
+        self.revoke()
 
     def _arrive(self) -> None:
         post, payloads = self._post, self.payloads
@@ -111,7 +96,7 @@ class Post:
     def __init__(self, clock: Clock, router: Router, transport: Transport, trace: bool) -> None:
         self.clock = clock
         self.transfers: dict[Transfer, None] = {}
-        self.swaps: dict[Hashable, dict[str, Swap]] = {}
+        self.swaps: defaultdict[Hashable, dict[str, Swap]] = defaultdict(dict)
         self.counted = 0.0  # foreground bytes, but for those in the inboxes of unfinished swaps
         self.messages = 0
         self.log: list[Message] = []
@@ -139,17 +124,15 @@ class Post:
             raise _bad_size(src, size)
         transfer = Transfer(self, value, background, separate)
         if src == dst:
-            self.transfers[transfer] = None
             transfer.expect(self.clock.now)
-            return transfer
-        transfer.message = message = Message(
-            self._router.route(src, dst), size, kind, self.clock._now, transfer
-        )
+        else:
+            message = Message(self._router.route(src, dst), size, kind, self.clock._now, transfer)
+            transfer.message = message
+            self.messages += 1
+            if self._trace:
+                self.log.append(message)
+            self.transport.start(message)
         self.transfers[transfer] = None
-        self.messages += 1
-        if self._trace:
-            self.log.append(message)
-        self.transport.start(message)
         return transfer
 
     def swap(
@@ -161,7 +144,7 @@ class Post:
         tag: Hashable,
         payload: Any,
         direct: bool,
-    ) -> Event:
+    ) -> Swap:
         """Sends `payload` to each peer, and succeeds with theirs of the same `tag`, in the order of `peers`.
 
         Peers must list each other, and use a tag once. `direct` sends over the link that they share.
@@ -171,11 +154,9 @@ class Post:
         fan = self._fans.get(src)
         if fan is None or fan[0] != peers or fan[1] != direct:
             fan = self._fans[src] = peers, direct, [self._router.route(src, peer, direct) for peer in peers]
-        now, transport = self.clock._now, self.transport
+        now, messages = self.clock._now, []
         self.messages += len(peers)
-        inboxes = self.swaps.get(tag)
-        if inboxes is None:
-            inboxes = self.swaps[tag] = {}
+        inboxes = self.swaps[tag]
         for route in fan[2]:
             inbox = inboxes.get(route.dst)
             if inbox is None:
@@ -183,18 +164,10 @@ class Post:
             message = Message(route, size, kind, now, inbox)
             inbox.messages.append(message)
             inbox.payloads[src] = payload
-            if self._trace:
-                self.log.append(message)
-            lane = route.lane
-            if lane and lane.booked_until <= now and not lane.flows and transport.books:
-                # Alone on its lane, it needs no sharing. The transport undoes this if company comes.
-                lane.booked = message
-                lane.booked_until = sent = now + size / lane.capacity
-                route.payload += size
-                message.end = end = sent + route.latency
-                inbox.expect(end)
-            else:
-                transport.start(message)
+            messages.append(message)
+        if self._trace:
+            self.log += messages
+        self.transport.start_all(messages)
 
         own = inboxes.get(src)
         if own is None:

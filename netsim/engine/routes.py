@@ -1,13 +1,11 @@
 """Which way a message goes: least latency, then fewest hops, around whatever is out."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from netsim.engine.max_min import Channel
 from netsim.engine.specs import Link, RateTrace, Target
 from netsim.errors import InputError, RunError
 from netsim.seeds import derive_seed
@@ -15,75 +13,44 @@ from netsim.seeds import derive_seed
 if TYPE_CHECKING:
     import networkx
 
-    from netsim.engine.transport import Message
-
 # A node that has been an end of this many searches gets its routes to everywhere in one go.
 _POPULAR = 8
 
 
-class Hop(Channel):
-    """One direction of a link. Its capacity is in bytes per second."""
+class Hop:
+    """One direction of a link. Its capacity is in bytes per second, and is the first of its trace if it has one."""
 
-    __slots__ = (
-        "booked",
-        "booked_until",
-        "dst",
-        "faults",
-        "followed",
-        "link",
-        "reverse",
-        "riders",
-        "src",
-        "trace",
-    )
-    booked: "Message"  # the last that had it to itself, and which sends until `booked_until`
+    __slots__ = ("capacity", "dst", "faults", "fragile", "link", "reverse", "src", "trace")
     reverse: "Hop"
 
     def __init__(self, link: Link, src: str, dst: str, rate: float, trace: RateTrace | None) -> None:
-        Channel.__init__(self, (trace.rates[0] if trace else rate) / 8)
-        self.link = link
-        self.src = src
-        self.dst = dst
-        self.trace = trace
-        self.followed = False  # whether the capacity is being kept in step with the trace
-        self.booked_until = 0.0
+        self.link, self.src, self.dst, self.trace = link, src, dst, trace
+        self.capacity = (trace.rates[0] if trace else rate) / 8
+        self.fragile = False  # whether an outage can strike it
         self.faults = 0  # the outages in force on the link and on its two ends
-        self.riders: dict[Message, None] | None = None  # kept only where an outage can strike
 
 
 class Route:
     """The hops from `src` to `dst`, and a tally of what has been sent along them."""
 
-    __slots__ = (
-        "channels", "direct", "dst", "fragile", "hops", "hosts", "jittery", "lane", "latency", "overhead",
-        "payload", "src", "traced",
-    )  # fmt: skip
+    __slots__ = ("direct", "dst", "fragile", "hops", "jittery", "latency", "overhead", "payload", "src", "traced")  # fmt: skip
 
-    def __init__(self, hops: list[Hop], direct: bool, processors: Mapping[str, Channel]) -> None:
+    def __init__(self, hops: list[Hop], direct: bool) -> None:
         self.src, self.dst = hops[0].src, hops[-1].dst
-        self.hops = self.channels = tuple(hops)  # the channels are the hops of finite capacity
+        self.hops = tuple(hops)
         self.direct = direct
-        self.hosts: tuple[Channel, ...] = ()
-        if processors:
-            self.hosts = tuple(processors[end] for end in (self.src, self.dst) if end in processors)
         self.payload = self.overhead = self.latency = 0.0
         self.fragile: tuple[Hop, ...] = ()
         self.traced: tuple[Hop, ...] = ()
         self.jittery: tuple[Link, ...] = ()
         for hop in hops:
-            link = hop.link
-            self.latency += link.latency
-            if hop.capacity == math.inf:
-                self.channels = tuple(channel for channel in self.channels if channel is not hop)
-            if hop.riders is not None:
+            self.latency += hop.link.latency
+            if hop.fragile:
                 self.fragile += (hop,)
             if hop.trace:
                 self.traced += (hop,)
-            if link.jitter:
-                self.jittery += (link,)
-        steady = not (self.fragile or self.traced or self.jittery or self.hosts)
-        # The only channel, if nothing but other traffic can change how long a message takes.
-        self.lane = self.channels[0] if steady and len(self.channels) == 1 else None
+            if hop.link.jitter:
+                self.jittery += (hop.link,)
 
 
 class Router:
@@ -93,17 +60,12 @@ class Router:
     through others is shorter, and reach them by their own links to the gateway.
     """
 
-    def __init__(
-        self, links: Iterable[Link], gateway: str | None = None, processing: Mapping[str, float] = {}
-    ) -> None:
+    def __init__(self, links: Iterable[Link], gateway: str | None = None) -> None:
         self.hops: list[Hop] = []
         self.exits: dict[str, dict[str, Hop]] = {}
-        self.routes: list[Route] = []
+        self.routes: dict[tuple, Route] = {}  # the usual ones by their ends, and detours by their hops
         self.nodes_out: Counter[str] = Counter()
         self._gateway = gateway
-        self._processors = {node: Channel(rate) for node, rate in processing.items()}
-        self._usual: dict[tuple[str, str, bool], Route] = {}
-        self._detours: dict[tuple, Route] = {}
         self._current: dict[Route, Route | None] = {}
         self._asked: Counter[str] = Counter()
         self._tree = lru_cache(maxsize=256)(self._grow_tree)
@@ -131,10 +93,10 @@ class Router:
 
     def route(self, src: str, dst: str, direct: bool = False) -> Route:
         """The route while nothing is out. `direct` prefers a link between the two to any shorter way."""
-        route = self._usual.get((src, dst, direct))
+        route = self.routes.get((src, dst, direct))
         if route is None:
             hops: list[Hop] | None
-            if back := self._usual.get((dst, src, direct)):
+            if back := self.routes.get((dst, src, direct)):
                 hops = [hop.reverse for hop in reversed(back.hops)]
             elif (direct or self._gateway) and dst in self.exits.get(src, ()):
                 hops = self._with_access([self.exits[src][dst]])
@@ -142,8 +104,7 @@ class Router:
                 hops = self._search(src, dst, None)
             if not hops:
                 raise RunError(f"there is no route from {src} to {dst}; add a link that joins them")
-            route = self._usual[src, dst, direct] = Route(hops, direct, self._processors)
-            self.routes.append(route)
+            route = self.routes[src, dst, direct] = Route(hops, direct)
         return route
 
     def open_route(self, route: Route) -> Route | None:
@@ -153,7 +114,8 @@ class Router:
             return usual
         if usual not in self._current:
             hops = self._search(usual.src, usual.dst, lambda hop: hop.faults > 0)
-            self._current[usual] = self._detour(hops, usual.direct) if hops else None
+            key = usual.direct, *(hops or ())
+            self._current[usual] = self.routes.setdefault(key, Route(hops, usual.direct)) if hops else None
         return self._current[usual]
 
     def can_avoid(self, route: Route, is_closed: Callable[[Hop], bool]) -> bool:
@@ -185,13 +147,6 @@ class Router:
 
     def _is_bridge(self, hop: Hop) -> bool:
         return hop.src in self._inward or hop.dst in self._inward
-
-    def _detour(self, hops: list[Hop], direct: bool) -> Route:
-        route = self._detours.get(key := (direct, *hops))
-        if route is None:
-            route = self._detours[key] = Route(hops, direct, self._processors)
-            self.routes.append(route)
-        return route
 
     @cached_property
     def _inward(self) -> dict[str, tuple[int, Hop]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from simpy.core import EmptySchedule
 from simpy.events import Event
 
 from netsim.collector import rare_collections
 from netsim.engine.clock import Clock
+from netsim.engine.ideal import IdealTransport
 from netsim.engine.machines import Machines
 from netsim.engine.outages import Outages
 from netsim.engine.post import Post
@@ -33,21 +35,23 @@ class Simulation:
         self.env = clock = Clock()
         hosts = hosts or Hosts()
         with rare_collections():
-            self._router = router = Router(links, gateway, hosts.processing)
-        if tcp:
-            from netsim.engine.tcp.transport import TcpTransport
+            self._router = router = Router(links, gateway)
+            if tcp:
+                from netsim.engine.tcp.sockets import TcpTransport
 
-            self._transport: Transport = TcpTransport(clock, router, seed, hosts.overhead, tcp)
-        else:
-            self._transport = Transport(clock, router, seed, hosts.overhead)
-        self._post = Post(clock, router, self._transport, trace)
+                transport: Transport = TcpTransport(clock, router, seed, hosts, tcp)
+            else:
+                transport = IdealTransport(clock, router, seed, hosts)
+        self._post = Post(clock, router, transport, trace)
         self._machines = Machines(clock, trace)
-        self._outages = Outages(clock, router, self._transport, self._machines)
-        self._outages.plan(outages, seed)
+        surroundings = Outages(clock, router, transport, self._machines)
+        surroundings.plan(outages, seed)
+        self._watchdog = Watchdog(clock, router, self._post, self._machines, surroundings)
+        clock.is_stuck = self._watchdog.is_stuck
         self.send = self._post.send
         self.swap = self._post.swap
         self.compute = self._machines.compute
-        self.next_outage_change = self._outages.next_change
+        self.next_outage_change = surroundings.next_change
 
     @property
     def bytes_sent(self) -> float:
@@ -72,11 +76,13 @@ class Simulation:
 
     def run(self, until: Event) -> None:
         """Runs until the event has happened, then cancels whatever is still under way."""
-        sharing = self._transport.sharing
-        watchdog = Watchdog(self.env, self._router, self._post, self._machines, self._outages)
-        with rare_collections():
-            ended = self.env.advance(until, sharing, self._transport.drained, watchdog.is_stuck)
-        reason = None if ended else watchdog.explain()
+        step, reason = self.env.step, None
+        try:
+            with rare_collections():
+                while until.callbacks is not None:
+                    step()
+        except EmptySchedule:
+            reason = self._watchdog.explain()
         # Not in a `finally`: Ctrl-C can land halfway through a change of rates, which must then be left alone.
         self._post.cancel_all()
         self._machines.cancel_all()
@@ -105,7 +111,7 @@ class Simulation:
         """Each direction of each link. `bytes` is payload, while `utilisation` counts TCP's overhead too."""
         hops, duration = self._router.hops, self.env.now
         payload, wire = dict.fromkeys(hops, 0.0), dict.fromkeys(hops, 0.0)
-        for route in self._router.routes:
+        for route in self._router.routes.values():
             for hop in route.hops:
                 payload[hop] += route.payload
                 wire[hop] += route.payload + route.overhead

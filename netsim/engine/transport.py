@@ -1,27 +1,25 @@
-"""Carries messages along routes, through changes of rate and outages. This is the ideal transport."""
+"""What every transport does for a message: it finds a way around outages, and keeps the tally of bytes."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from typing import Any
 
-from netsim.engine.clock import Clock
-from netsim.engine.max_min import Flow, MaxMin
+from netsim.engine.clock import Clock, Timer
+from netsim.engine.fluid import Fluid
 from netsim.engine.routes import Hop, Route, Router
+from netsim.engine.specs import Hosts
 from netsim.seeds import derive_seed
 
 
-class Receiver(Protocol):
-    separate: bool
+class Receiver(Timer):
+    """It is told to `expect` a message once its time of arrival is known, and to `retract` that if it slips."""
 
-    def expect(self, arrival: float) -> None:
-        """Told when a message will arrive, once that is known."""
-
-    def retract(self) -> None:
-        """Told that a booked message will arrive later than was said."""
+    separate = False
+    expect, retract = Timer.fire_at, Timer.revoke
 
 
-class Message(Flow):
+class Message:
     """One message, and its row in the trace. `end` is infinite until its arrival is known."""
 
     __slots__ = ("cancelled", "end", "flowing", "kind", "receiver", "route", "size", "start", "unsent")
@@ -38,19 +36,17 @@ class Message(Flow):
         self.cancelled = False
 
 
-class Transport:
-    """A message gets its fair share of its route from its first byte to its last, then takes the latency."""
-
-    def __init__(self, clock: Clock, router: Router, seed: int, overhead: float) -> None:
-        self.books = not overhead
-        """Whether a message alone on a lane takes just its size over the capacity, and so may be booked."""
-        self.sharing: MaxMin[Any] = MaxMin()
-        self._overhead = overhead
-        self._preparing: dict[Message, int] = {}
+class Transport(ABC):
+    def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts) -> None:
+        self._fluid = Fluid(clock, router.hops, hosts.processing)
+        clock.settle_flows, clock.finish_flows = self._fluid.settle, self._finish_flows
+        self._overhead = hosts.overhead
+        self._preparing: dict[Message, Timer] = {}
         self._clock = clock
         self._router = router
         self._seed = seed
         self._jittered: Counter[tuple[str, str]] = Counter()
+        self._riders: defaultdict[Hop, dict[Message, None]] = defaultdict(dict)  # of the fragile hops
         # Messages with no way through, under the hop that they cannot do without, or else under None.
         self._waiting: dict[Hop | None, dict[Message, None]] = {}
         self._waits_for: dict[Message, Hop | None] = {}
@@ -64,41 +60,54 @@ class Transport:
         else:
             self._proceed(message)
 
+    def start_all(self, messages: list[Message]) -> None:
+        """Starts the messages of a swap."""
+        for message in messages:
+            self.start(message)
+
     def stop(self, message: Message) -> float:
         """Abandons a message, and returns how many of its bytes were sent."""
-        lane = message.route.lane
-        if lane and lane.booked_until > self._clock.now and lane.booked is message:
-            self._unbook(lane)
         if message.end < math.inf:
             return message.size
         if message.flowing:
-            self._withdraw(message)
+            self._account(message, self._withdraw(message))
         elif message in self._preparing:
-            self._clock.revoke(self._preparing.pop(message))
+            self._preparing.pop(message).revoke()
         elif message in self._waits_for:
             del self._waiting[self._waits_for.pop(message)][message]
         return message.size - message.unsent
 
-    def left(self, message: Message) -> float:
-        """A measure of what a message still has to send, which changes whenever a byte moves."""
-        return message.left(self._clock.now) if message.flowing else message.unsent
-
-    def drained(self, message: Any) -> None:
-        """Told that all that the message had put on its route has been sent."""
-        self._account(message, 0.0)
-        self._depart(message)
-
-    def links_failed(self, hops: Iterable[Hop]) -> None:
+    def links_failed(self, hops: list[Hop]) -> None:
         for hop in hops:
-            for message in list(hop.riders or ()):
-                self._withdraw(message)
+            for message in list(self._riders[hop]):
+                self._account(message, self._withdraw(message))
                 self._proceed(message)
 
-    def links_returned(self, hops: Iterable[Hop]) -> None:
+    def links_returned(self, hops: list[Hop]) -> None:
         for hop in (*hops, None):
             for message in self._waiting.pop(hop, ()):
                 del self._waits_for[message]
                 self._proceed(message)
+
+    @abstractmethod
+    def left(self, message: Message) -> float:
+        """A measure of what a message still has to send, which changes whenever a byte moves."""
+
+    @abstractmethod
+    def _transmit(self, message: Message) -> None:
+        """Puts the unsent part of a message on its route."""
+
+    @abstractmethod
+    def _withdraw(self, message: Message) -> float:
+        """Takes a message off its route, and returns the bytes that it has still to send."""
+
+    @abstractmethod
+    def _drained(self, owner: Any) -> None:
+        """Told that a flow which the transport put into the fluid has ended."""
+
+    def _finish_flows(self, now: float) -> None:
+        for flow in self._fluid.finish(now):
+            self._drained(flow.owner)
 
     def _prepared(self, message: Message) -> None:
         del self._preparing[message]
@@ -109,39 +118,14 @@ class Transport:
         if message.route.fragile:
             route = self._router.open_route(message.route)
             if route is None:
-                self._waits_for[message] = hop = self._router.blocker(message.route)
-                self._waiting.setdefault(hop, {})[message] = None
+                self._waits_for[message] = blocker = self._router.blocker(message.route)
+                self._waiting.setdefault(blocker, {})[message] = None
                 return
             message.route = route
-        self._transmit(message)
-
-    def _transmit(self, message: Message) -> None:
-        route, now = message.route, self._clock._now
-        for hop in route.channels:
-            if hop.booked_until > now:
-                self._unbook(hop)
-        self._board(message)
-        message.channels = route.channels + route.hosts
-        if message.channels:
-            self.sharing.add(message, message.unsent, now)
-        else:
-            self.drained(message)
-
-    def _board(self, message: Message) -> None:
-        """Notes that the message is on its route, where a trace or an outage can touch it."""
-        if message.route.traced:
-            self._follow_traces(message.route)
-        for hop in message.route.fragile:
-            hop.riders[message] = None  # type: ignore[index]
+            for hop in route.fragile:
+                self._riders[hop][message] = None
         message.flowing = True
-
-    def _follow_traces(self, route: Route) -> None:
-        for hop in route.traced:
-            if not hop.followed:
-                self._follow(hop, hop.trace.steps(self._clock.now))  # type: ignore[union-attr]
-
-    def _withdraw(self, message: Message) -> None:
-        self._account(message, self.sharing.remove(message, self._clock.now))
+        self._transmit(message)
 
     def _account(self, message: Message, left: float) -> None:
         """Notes that the message has stopped flowing, with `left` of its bytes to go."""
@@ -150,12 +134,7 @@ class Transport:
         message.unsent = left
         message.flowing = False
         for hop in route.fragile:
-            del hop.riders[message]  # type: ignore[union-attr]
-
-    def _depart(self, message: Message) -> None:
-        route = message.route
-        message.end = self._clock._now + (self._jitter(route) if route.jittery else route.latency)
-        message.receiver.expect(message.end)
+            del self._riders[hop][message]
 
     def _jitter(self, route: Route) -> float:
         """A latency for the next message between the route's ends, whatever other pairs have sent."""
@@ -166,29 +145,3 @@ class Transport:
             draw = derive_seed(self._seed, "jitter", *ends, self._jittered[ends], link.a, link.b) / 2**63
             latency += draw * link.jitter
         return latency
-
-    def _unbook(self, lane: Hop) -> None:
-        """Turns the message that had a lane to itself into an ordinary flow."""
-        message = lane.booked
-        message.unsent = min((lane.booked_until - self._clock.now) * lane.capacity, message.size)
-        message.route.payload -= message.unsent
-        message.end = math.inf
-        message.receiver.retract()
-        lane.booked_until = 0.0
-        self._transmit(message)
-
-    def _follow(self, hop: Hop, steps: Iterator[tuple[float, float]]) -> None:
-        """Keeps a hop's capacity in step with its trace, for as long as anything crosses it."""
-        rate, end = next(steps)
-        while end <= self._clock.now:
-            rate, end = next(steps)
-        self.sharing.resize(hop, rate / 8)
-        hop.followed = True
-
-        def step() -> None:
-            hop.followed = False
-            if hop.flows:
-                self._follow(hop, steps)
-
-        if end < math.inf:
-            self._clock.call_ambient(end, step)

@@ -10,10 +10,6 @@ from hypothesis import strategies as st
 from netsim.engine.max_min import Channel, Flow, MaxMin
 
 
-class Weighted(Flow):
-    __slots__ = ("weight",)
-
-
 def progressive_filling(flows):
     """The textbook method: raise all rates together, and freeze the flows of each channel that fills."""
     rates = {}
@@ -26,12 +22,6 @@ def progressive_filling(flows):
         full = min(levels, key=levels.get)
         rates |= {flow: max(levels[full], 0) for flow in open_flows if full in flow.channels}
     return rates
-
-
-def flow_across(*channels):
-    flow = Flow()
-    flow.channels = channels
-    return flow
 
 
 def assert_max_min_fair(flows):
@@ -71,7 +61,7 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
         for _ in range(draw.choice([0, 1, 1, 5])):
             action = draw.random()
             if action < 0.6 and len(left) < 25:
-                flow = flow_across(*draw.sample(channels, draw.randint(1, min(4, len(channels)))))
+                flow = Flow(tuple(draw.sample(channels, draw.randint(1, min(4, len(channels))))))
                 left[flow] = draw.choice([1, draw.uniform(0.1, 3)]) * min(
                     c.capacity or 1 for c in flow.channels
                 )
@@ -82,7 +72,7 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
                 assert sharing.remove(flow, now) == pytest.approx(left.pop(flow), rel=1e-8, abs=slack)
             else:
                 sharing.resize(draw.choice(channels), capacity(draw))
-        sharing.settle(now)
+        alarm = sharing.settle(now)
 
         rates = progressive_filling(left)
         assert [flow.bottleneck.level for flow in left] == pytest.approx(
@@ -90,7 +80,6 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
         )
         assert_max_min_fair(left)
         first_done = now + min((left[flow] / rates[flow] for flow in left if rates[flow]), default=math.inf)
-        alarm = sharing.alarms[0][0] if sharing.alarms else math.inf
         assert alarm <= first_done + 1e-8
         later = min(alarm, now + draw.random())
         left = {flow: left[flow] - rates[flow] * (later - now) for flow in left}
@@ -104,19 +93,14 @@ def test_a_flow_of_weight_n_is_n_flows(seed):
     def finishes(as_copies):
         draw, sharing, times = random.Random(seed), MaxMin(), {}
         channels = [Channel(draw.uniform(1, 100)) for _ in range(5)]
-        numbers = {}
         for number in range(12):
             weight, amount, crossed = draw.randint(1, 6), draw.uniform(1, 50), draw.sample(channels, 3)
             for _ in range(weight if as_copies else 1):
-                flow = Weighted()
-                flow.channels, flow.weight = tuple(crossed), 1 if as_copies else weight
-                numbers[flow] = number
+                flow = Flow(tuple(crossed), number, 1 if as_copies else weight)
                 sharing.add(flow, amount * flow.weight, 0.0)
-        sharing.settle(0.0)
-        while sharing.alarms:
-            now = sharing.alarms[0][0]
-            times |= {numbers[flow]: now for flow in sharing.finish(now)}
-            sharing.settle(now)
+        now = 0.0
+        while (now := sharing.settle(now)) < math.inf:
+            times |= {flow.owner: now for flow in sharing.finish(now)}
         return [times[number] for number in range(12)]
 
     assert finishes(as_copies=False) == pytest.approx(finishes(as_copies=True))
@@ -124,7 +108,7 @@ def test_a_flow_of_weight_n_is_n_flows(seed):
 
 def test_a_long_ring_of_tied_channels_settles():
     ring = [Channel(0.7) for _ in range(101)]
-    flows = [flow_across(ring[i], ring[i - 1], ring[i - 2]) for i in range(101)]
+    flows = [Flow((ring[i], ring[i - 1], ring[i - 2])) for i in range(101)]
     sharing = MaxMin()
     for flow in flows:
         sharing.add(flow, 1.0, 0.0)
@@ -138,12 +122,10 @@ def work_per_flow(count, channels_of):
     hub, middle = Channel(count), [Channel(draw.uniform(5, 60)) for _ in range(count // 10)]
     for _ in range(count):
         now += 1 / count
-        sharing.add(flow_across(*channels_of(draw, hub, middle)), 10.0, now)
+        sharing.add(Flow(channels_of(draw, hub, middle)), 10.0, now)
         sharing.settle(now)
-    while sharing.alarms:
-        now = sharing.alarms[0][0]
+    while (now := sharing.settle(now)) < math.inf:
         sharing.finish(now)
-        sharing.settle(now)
     assert hub.flows == 0
     return next(sharing._tickets) / count
 

@@ -2,12 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 
-from netsim.engine.clock import Clock
+from netsim.engine.clock import LAST, Clock, Timer
 from netsim.engine.max_min import Channel, Flow
 from netsim.engine.routes import Hop, Route, Router
-from netsim.engine.specs import Tcp
+from netsim.engine.specs import Hosts, Tcp
 from netsim.engine.tcp import events
 from netsim.engine.tcp.kernel import Kernel
 from netsim.engine.tcp.paths import Paths
@@ -28,43 +27,41 @@ class Socket:
         self.steady = False
 
 
-class Parcel(Flow):
+class Parcel:
     """One stream's part of a message.
 
-    It is also a flow in the fluid sharing of the links. While trains carry it, that only takes its share from
+    It also has a flow in the fluid sharing of the links. While trains carry it, that only takes its share from
     the parcels that are stepped over. Once it is stepped over itself, the flow is what carries it.
     """
 
-    __slots__ = ("end", "fluid", "packets", "payload", "sending", "socket", "weight")
+    __slots__ = ("end", "flow", "packets", "payload", "sending", "socket")
 
     def __init__(self, sending: "Sending", socket: Socket, payload: float) -> None:
         self.sending, self.socket, self.payload = sending, socket, payload
         self.packets = float(max(1, math.ceil(payload / SEGMENT)))
         self.end = 0.0  # what the connection will have delivered when this has all arrived
-        self.fluid = False
+        self.flow: Flow | None = None
 
     @property
     def wire_size(self) -> float:
         return self.payload + HEADER * self.packets
 
 
-class Sending(Flow):
-    """A message under way. As a flow it is the work of the two hosts, which goes on beside the network's."""
+class Sending:
+    """A message under way. Its flow is the work of the two hosts, which goes on beside the network's."""
 
-    __slots__ = ("arrival", "message", "parcels", "processing")
+    __slots__ = ("arrival", "flow", "message", "parcels")
 
     def __init__(self, message: Message) -> None:
         self.message = message
         self.parcels: list[Parcel] = []
-        self.channels = message.route.hosts
-        self.processing = bool(self.channels)
+        self.flow: Flow | None = None
         self.arrival = 0.0
 
 
 class TcpTransport(Transport):
-    def __init__(self, clock: Clock, router: Router, seed: int, overhead: float, settings: Tcp) -> None:
-        super().__init__(clock, router, seed, overhead)
-        self.books = False
+    def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts, settings: Tcp) -> None:
+        super().__init__(clock, router, seed, hosts)
         self._settings = settings
         self._kernel = Kernel()
         self._paths = Paths(self._kernel, settings, seed)
@@ -74,7 +71,7 @@ class TcpTransport(Transport):
         self._pooled: Counter[Route] = Counter()
         self._sendings: dict[Message, Sending] = {}
         self._silent_since: dict[Message, float] = {}
-        self._alarm: tuple[float, int] | None = None
+        self._alarm: tuple[float, Timer] | None = None
         self._notice: tuple[int, Socket] | None = None
 
     def stop(self, message: Message) -> float:
@@ -85,26 +82,20 @@ class TcpTransport(Transport):
         parcels = self._sendings[message].parcels if message.flowing else ()
         return sum(map(self._undelivered, parcels)) if parcels else message.unsent
 
-    def drained(self, flow: Parcel | Sending) -> None:
-        now = self._clock.now
-        if isinstance(flow, Sending):
-            flow.processing = False
-            flow.arrival = max(flow.arrival, now + flow.message.route.latency)
-            self._finish_if_done(flow)
-            return
-        flow.fluid = False
-        socket = flow.socket
-        if socket.steady and socket.parcels[:1] == [flow]:
-            delay = socket.route.latency + self._kernel.read(socket.index, "steady_delay")
-            socket.route.overhead += flow.wire_size / self._paths.survival(socket.route)
-            self._deliver(flow, now + delay)
-            self._rewrite(socket)
-
-    def links_failed(self, hops: Iterable[Hop]) -> None:
-        hops = list(hops)
+    def links_failed(self, hops: list[Hop]) -> None:
         for hop in hops:
-            self._silent_since |= dict.fromkeys(hop.riders or (), self._clock.now)
+            self._silent_since |= dict.fromkeys(self._riders[hop], self._clock.now)
         super().links_failed(hops)
+
+    def _drained(self, owner: Parcel | Sending) -> None:
+        now, owner.flow = self._clock.now, None
+        if isinstance(owner, Sending):
+            self._finish_if_done(owner, now + owner.message.route.latency)
+        elif (socket := owner.socket).steady and socket.parcels[:1] == [owner]:
+            delay = socket.route.latency + self._kernel.read(socket.index, "steady_delay")
+            socket.route.overhead += owner.wire_size / self._paths.survival(socket.route)
+            self._deliver(owner, now + delay)
+            self._rewrite(socket)
 
     def _proceed(self, message: Message) -> None:
         super()._proceed(message)
@@ -112,10 +103,11 @@ class TcpTransport(Transport):
             self._silent_since.setdefault(message, self._clock.now)
 
     def _transmit(self, message: Message) -> None:
-        self._board(message)
+        self._fluid.follow_traces(message.route)
         sending = self._sendings[message] = Sending(message)
-        if sending.processing:
-            self.sharing.add(sending, message.unsent, self._clock.now)
+        if hosts := self._fluid.hosts(message.route):
+            sending.flow = Flow(hosts, sending)
+            self._fluid.add(sending.flow, message.unsent, self._clock.now)
         streams = min(self._settings.streams, max(1, math.ceil(message.unsent / SEGMENT)))
         silent_since = self._silent_since.pop(message, NEVER)
         for socket in self._sockets_for(message, streams):
@@ -125,7 +117,7 @@ class TcpTransport(Transport):
             if not socket.steady:
                 self._write(parcel, silent_since)
 
-    def _withdraw(self, message: Message) -> None:
+    def _withdraw(self, message: Message) -> float:
         sending, left = self._sendings.pop(message), 0.0
         for parcel in sending.parcels:
             socket = parcel.socket
@@ -133,11 +125,11 @@ class TcpTransport(Transport):
             left += parcel.payload
             socket.parcels.remove(parcel)
             self._rewrite(socket)
-        if sending.processing:
-            left = max(left, self.sharing.remove(sending, self._clock.now))
+        if sending.flow:
+            left = max(left, self._fluid.remove(sending.flow, self._clock.now))
         left = min(left, message.unsent)
         message.route.overhead -= message.unsent - left
-        self._account(message, left)
+        return left
 
     def _sockets_for(self, message: Message, count: int) -> list[Socket]:
         route, keep = message.route, self._settings.keep_connections
@@ -166,27 +158,27 @@ class TcpTransport(Transport):
         parcel.end = socket.written = socket.written + parcel.packets
         goal = socket.parcels[0].end
         self._kernel.write(socket.index, parcel.packets, parcel.wire_size, goal, silent_since, float(now))
-        self._pour(parcel, socket.route.channels, self._paths.usual_delay(socket.route))
+        self._pour(parcel, self._paths.usual_delay(socket.route))
         self._wake(now)
 
-    def _pour(self, parcel: Parcel, channels: tuple[Channel, ...], queueing: float) -> None:
+    def _pour(self, parcel: Parcel, queueing: float, ceiling: float = NEVER) -> None:
         """Puts a parcel into the fluid sharing. Cubic's windows even out, so its rates go by 1/RTT."""
         route = parcel.socket.route
         rtt = 1.0 if self._settings.congestion == "bbr" else 2 * route.latency + queueing
-        parcel.channels, parcel.weight = channels, math.ceil(100 / max(rtt, 1e-4))
-        if channels:
-            parcel.fluid = True
-            self._follow_traces(route)
-            self.sharing.add(parcel, parcel.wire_size / self._paths.survival(route), self._clock.now)
+        if channels := self._fluid.wires(route) + ((Channel(ceiling),) if ceiling < NEVER else ()):
+            parcel.flow = Flow(channels, parcel, weight=math.ceil(100 / max(rtt, 1e-4)))
+            self._fluid.follow_traces(route)
+            self._fluid.add(parcel.flow, parcel.wire_size / self._paths.survival(route), self._clock.now)
 
     def _undelivered(self, parcel: Parcel) -> float:
         """The share of a parcel that has still to arrive."""
         socket = parcel.socket
         if not socket.steady:
             return min(1.0, (parcel.end - self._kernel.read(socket.index, "delivered")) / parcel.packets)
-        if not parcel.fluid:
+        if not parcel.flow:
             return 1.0
-        return min(1.0, parcel.left(self._clock.now) * self._paths.survival(socket.route) / parcel.wire_size)
+        left = parcel.flow.left(self._clock.now)
+        return min(1.0, left * self._paths.survival(socket.route) / parcel.wire_size)
 
     def _take_stock(self, socket: Socket) -> None:
         """Cuts the socket's parcels down to what has not arrived, and takes them out of the fluid sharing."""
@@ -196,9 +188,9 @@ class TcpTransport(Transport):
                 socket.route.overhead += (1 - share) * parcel.wire_size / self._paths.survival(socket.route)
             parcel.payload *= share
             parcel.packets = float(max(1, round(parcel.packets * share)))
-            if parcel.fluid:
-                parcel.fluid = False
-                self.sharing.remove(parcel, self._clock.now)
+            if parcel.flow:
+                self._fluid.remove(parcel.flow, self._clock.now)
+                parcel.flow = None
         self._count_carried(socket)
 
     def _rewrite(self, socket: Socket) -> None:
@@ -219,20 +211,17 @@ class TcpTransport(Transport):
         if self._alarm:
             if self._alarm[0] <= time:
                 return
-            self._clock.revoke(self._alarm[1])
-        self._alarm = time, self._clock.call_last(time, self._play)
+            self._alarm[1].revoke()
+        self._alarm = time, self._clock.call_at(time, self._play, LAST)
 
     def _play(self) -> None:
         """Lets TCP run ahead to the clock's next event, which is the earliest that anything could disturb it."""
-        clock, now = self._clock, self._clock.now
         self._alarm = None
         if self._notice:
             (why, socket), self._notice = self._notice, None
             (self._arrived if why == events.DELIVERED else self._step_over)(socket)
-        self.sharing.settle(now)
-        horizon = min(clock.peek(), self.sharing.alarms[0][0] if self.sharing.alarms else NEVER)
         # At the horizon itself the clock's event comes first.
-        why, index, time = self._kernel.advance(math.nextafter(horizon, -NEVER))
+        why, index, time = self._kernel.advance(math.nextafter(self._clock.peek(), -NEVER))
         if why != events.HORIZON:
             self._notice = why, self._sockets[index]
         if time < NEVER:
@@ -253,19 +242,18 @@ class TcpTransport(Transport):
         socket.steady = True
         rate, delay = (self._kernel.read(socket.index, field) for field in ("steady_rate", "steady_delay"))
         parcel = socket.parcels[0]
-        self._pour(parcel, socket.route.channels + ((Channel(rate),) if rate < NEVER else ()), delay)
-        if not parcel.fluid:
-            self.drained(parcel)
+        self._pour(parcel, delay, rate)
+        if not parcel.flow:
+            self._drained(parcel)
 
     def _deliver(self, parcel: Parcel, arrival: float) -> None:
         parcel.socket.parcels.remove(parcel)
-        sending = parcel.sending
-        sending.parcels.remove(parcel)
-        sending.arrival = max(sending.arrival, arrival)
-        self._finish_if_done(sending)
+        parcel.sending.parcels.remove(parcel)
+        self._finish_if_done(parcel.sending, arrival)
 
-    def _finish_if_done(self, sending: Sending) -> None:
-        if sending.parcels or sending.processing:
+    def _finish_if_done(self, sending: Sending, arrival: float) -> None:
+        sending.arrival = max(sending.arrival, arrival)
+        if sending.parcels or sending.flow:
             return
         message = sending.message
         del self._sendings[message]

@@ -18,12 +18,12 @@ class Timer(Event):
 
     env: "Clock"
     _ok = True
-    priority = NORMAL
     ticket: int | None = None
 
-    def fire_at(self, time: float) -> None:
-        self.ticket = ticket = next(self.env._eid)
-        heappush(self.env._queue, (time, self.priority, ticket, self))
+    def fire_at(self, time: float, priority: EventPriority = NORMAL) -> None:
+        clock = self.env
+        self.ticket = ticket = next(clock._eid)
+        heappush(clock._queue, (time, priority, ticket, self))
 
     def revoke(self) -> None:
         if self.ticket is not None:
@@ -46,9 +46,8 @@ class Clock(simpy.Environment):
 
     def call_at(self, time: float, action: Callable[[], object], priority: EventPriority = NORMAL) -> Timer:
         timer = Timer(self)
-        timer.priority = priority
         timer.callbacks.append(lambda _: action())  # type: ignore[arg-type]
-        timer.fire_at(time)
+        timer.fire_at(time, priority)
         return timer
 
     def call_ambient(self, time: float, action: Callable[[], object]) -> None:
@@ -70,32 +69,36 @@ class Clock(simpy.Environment):
     def peek(self) -> float:
         return min(super().peek(), self.settle_flows(self._now))
 
-    def step(self) -> None:
-        """Ends the flows that are due before the next event, or else processes it."""
-        queue = self._queue
-        time = queue[0][0] if queue else math.inf
-        if time > self._now and (due := self.settle_flows(self._now)) <= time:
-            if due == math.inf:
-                raise EmptySchedule
-            self._now = due
-            self.finish_flows(due)
-            return
-        _, _, ticket, event = heappop(queue)
-        if ticket in self._revoked:
-            self._revoked.remove(ticket)
-            return
-        self._now = time
-        callbacks, event.callbacks = event.callbacks, None  # type: ignore[assignment]
-        try:
-            for callback in callbacks:
-                callback(event)
-        except StopSimulation:
-            # As in SimPy, the others who wait for the event hear of it when the run is resumed.
-            event.callbacks = callbacks[callbacks.index(callback) + 1 :]
-            self.schedule(event, _FIRST)
-            raise
-        if not event._ok and not event.defused:
-            raise event.value  # type: ignore[misc]
+    def step(self, until: Event | None = None) -> None:
+        """Ends the flows that are due before the next event, or else processes it.
+
+        With `until`, it steps on until that has happened, which is faster than a call for each step.
+        """
+        queue, revoked, settle_flows = self._queue, self._revoked, self.settle_flows
+        while True:
+            time = queue[0][0] if queue else math.inf
+            if time > self._now and (due := settle_flows(self._now)) <= time:
+                if due == math.inf:
+                    raise EmptySchedule
+                self._now = due
+                self.finish_flows(due)
+            elif revoked and queue[0][2] in revoked:
+                revoked.remove(heappop(queue)[2])
+            else:
+                self._now, _, _, event = heappop(queue)
+                callbacks, event.callbacks = event.callbacks, None  # type: ignore[assignment]
+                try:
+                    for callback in callbacks:
+                        callback(event)
+                except StopSimulation:
+                    # As in SimPy, the others who wait for the event hear of it when the run is resumed.
+                    event.callbacks = callbacks[callbacks.index(callback) + 1 :]
+                    self.schedule(event, _FIRST)
+                    raise
+                if not event._ok and not event.defused:
+                    raise event.value  # type: ignore[misc]
+            if until is None or until.callbacks is None:
+                return
 
     def schedule(self, event: Event, priority: EventPriority = NORMAL, delay: float = 0) -> None:
         if not delay >= 0:  # SimPy accepts NaN, which would disorder the queue

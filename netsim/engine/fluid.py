@@ -1,8 +1,7 @@
 """The network as the max-min solver sees it: a channel for each hop and each host of finite capacity."""
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping
 
 from netsim.engine.clock import Clock
 from netsim.engine.max_min import Channel, MaxMin
@@ -13,13 +12,17 @@ class Fluid(MaxMin):
     def __init__(self, clock: Clock, hops: list[Hop], processing: Mapping[str, float]) -> None:
         super().__init__()
         self._clock = clock
-        self._wires = wires = {hop: Channel(hop.capacity) for hop in hops if hop.capacity < math.inf}
-        self._hosts = {node: Channel(rate) for node, rate in processing.items()}
+        self._channels: dict[Hop | str, Channel] = {node: Channel(rate) for node, rate in processing.items()}
+        self._channels |= {hop: Channel(hop.capacity) for hop in hops if hop.capacity < math.inf}
         self._followed: set[Hop] = set()
-        self.wires = cache(lambda route: tuple(filter(None, map(wires.get, route.hops))))
 
-    def hosts(self, route: Route) -> tuple[Channel, ...]:
-        return tuple(filter(None, map(self._hosts.get, (route.src, route.dst)))) if self._hosts else ()
+    def channels(self, places: Iterable[Hop | str]) -> list[Channel]:
+        """Of those hops and hosts that set a limit."""
+        channels, found = self._channels, []
+        for place in places:
+            if place in channels:
+                found.append(channels[place])
+        return found
 
     def follow_traces(self, route: Route) -> None:
         """Keeps the capacity of each hop in step with its trace, for as long as anything crosses it."""
@@ -32,7 +35,7 @@ class Fluid(MaxMin):
         rate, end = next(steps)
         while end <= self._clock.now:
             rate, end = next(steps)
-        wire = self._wires[hop]
+        wire = self._channels[hop]
         self.resize(wire, rate / 8)
         if end < math.inf:
             self._clock.call_ambient(

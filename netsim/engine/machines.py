@@ -68,7 +68,7 @@ class Computation(Timer):
     def _end(self, status: str) -> None:
         self._ended = True
         if self._row:
-            self._row[3:] = self.env._now, status
+            self._row[3], self._row[4] = self.env._now, status
         machine = self.machine
         if machine.first is self:
             job, self._next = self._next, None
@@ -123,10 +123,8 @@ class Machines(dict[str, Machine]):
         return (machine.first for machine in self.values() if machine.first)
 
     def cancel_all(self) -> None:
-        for first in list(self.current_jobs()):
-            # The waiting jobs go first, or each would start as the one before it was cancelled.
-            job = first._next
-            while job:
-                job.cancel()
-                job = job._next
-            first.cancel()
+        for machine in self.values():
+            machine.outages += 1  # or each waiting job would start as the one before it was cancelled
+            while machine.first:
+                machine.first.cancel()
+            machine.outages -= 1

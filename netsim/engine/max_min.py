@@ -13,7 +13,8 @@ at a time, starting from those that changed. Three things keep a change cheap, h
 - A channel with room to spare books more for a share than it needs. The bottleneck then tells it nothing
   until its level passes that allowance.
 
-Heaps hold `(key, ticket, item)`, and an entry counts only while the item still has that ticket.
+Heaps hold `(key, ticket, item)`, and an entry counts only while the item still has that ticket. Flows and
+shares are filled in where they are made, because a call of `__init__` for each would slow every message.
 """
 
 import math
@@ -32,17 +33,17 @@ class Flow:
     """Something that `owner` sends across `channels`, of which there is at least one."""
 
     __slots__ = ("bottleneck", "channels", "goal", "owner", "ticket", "weight")
+    owner: Any
+    channels: list["Channel"]
+    weight: int
     bottleneck: "Channel"
     goal: float
     ticket: int
 
-    def __init__(self, channels: tuple["Channel", ...], owner: Any = None, weight: int = 1) -> None:
-        self.channels, self.owner, self.weight = channels, owner, weight
-
     def left(self, now: float) -> float:
         bottleneck = self.bottleneck
         each = self.goal - bottleneck.progress - bottleneck.level * (now - bottleneck.updated)
-        return max(each, 0.0) * self.weight
+        return 0.0 if each < 0.0 else each * self.weight
 
 
 class Channel:
@@ -83,14 +84,12 @@ class Share:
     """The members of `bottleneck` that cross `channel`, which books `rate` for each."""
 
     __slots__ = ("bottleneck", "channel", "flows", "rate", "ticket", "weight")
-
-    def __init__(self, bottleneck: Channel, channel: Channel, flow: Flow) -> None:
-        self.bottleneck = bottleneck
-        self.channel = channel
-        self.flows = {flow: None}
-        self.weight = flow.weight
-        self.rate = 0.0
-        self.ticket = _VOID  # for its one entry in `channel.fastest` or in `bottleneck.allowances`
+    bottleneck: Channel
+    channel: Channel
+    flows: dict[Flow, None]
+    weight: int
+    rate: float
+    ticket: int  # for its one entry in `channel.fastest` or in `bottleneck.allowances`
 
 
 class MaxMin:
@@ -101,13 +100,16 @@ class MaxMin:
         self._alarms: list[tuple[float, int, Channel]] = []
         self._tickets = count()
 
-    def add(self, flow: Flow, amount: float, now: float) -> None:
+    def add(self, owner: Any, channels: list[Channel], amount: float, now: float, weight: int = 1) -> Flow:
+        flow = Flow()
+        flow.owner, flow.channels, flow.weight = owner, channels, weight
         # Any first bottleneck would do, since `settle` corrects it. A good guess saves it the work.
         least = math.inf
-        for channel in flow.channels:
+        for channel in channels:
             if (even_share := channel.capacity / (channel.flows + 1)) < least:
                 least, guess = even_share, channel
         self._join(flow, guess, amount, now)
+        return flow
 
     def remove(self, flow: Flow, now: float) -> float:
         """Takes out an unfinished flow, and returns the amount that it had left."""
@@ -126,7 +128,7 @@ class MaxMin:
         """Makes the rates fair again, and returns the time of the first alarm."""
         changed = self._changed
         while changed:
-            for channel in list(changed):
+            for channel in [*changed]:
                 if channel.members or channel.load > channel.capacity:
                     if channel.shares:
                         self._capture(channel, now)
@@ -177,7 +179,9 @@ class MaxMin:
                 continue
             share = channel.shares.get(bottleneck)
             if share is None:
-                share = channel.shares[bottleneck] = Share(bottleneck, channel, flow)
+                share = channel.shares[bottleneck] = Share()
+                share.bottleneck, share.channel, share.flows = bottleneck, channel, {flow: None}
+                share.weight, share.rate, share.ticket = weight, 0.0, _VOID
                 if channel.flows == weight:
                     _allow(share, channel.capacity / weight, next(self._tickets))
                 else:

@@ -27,21 +27,19 @@ class Transfer(Receiver):
 
     def cancel(self) -> None:
         """Frees the links, and the event never happens. It does nothing to a transfer that has ended."""
-        post = self._post
-        if self not in post.transfers:
-            return
-        del post.transfers[self]
-        self._payload = None
-        self.revoke()
-        if self.message:
-            post.close(self.message, self.background)
+        if self in self._post.transfers:
+            del self._post.transfers[self]
+            self._payload = None
+            self.revoke()
+            if self.message:
+                self._post.close(self.message, self.background)
 
     def _arrive(self) -> None:
         self._value = self._payload
         post, message = self._post, self.message
         del post.transfers[self]
         if message:
-            del message.receiver  # the trace keeps the message, and must not keep the payload
+            message.receiver = None
             if not self.background:
                 post.counted += message.size
 
@@ -49,13 +47,12 @@ class Transfer(Receiver):
 class Swap(Receiver):
     """A node's inbox for one tag. It is scheduled once, for the last arrival, when all of them are known."""
 
-    peers: tuple[str, ...] | None = None  # until the node itself has got this far
-
     def __init__(self, post: "Post", node: str, tag: Hashable) -> None:
         self.env = post.clock
         self.callbacks = [Swap._arrive]
         self.node = node
         self.tag = tag
+        self.peers: tuple[str, ...] | None = None  # until the node itself has got this far
         self.messages: list[Message] = []
         self.payloads: dict[str, Any] = {}
         self.missing = 0  # negative while messages are ahead of the node
@@ -76,14 +73,16 @@ class Swap(Receiver):
 
     def _arrive(self) -> None:
         post, payloads = self._post, self.payloads
+        self._value = received = []
         try:
-            self._value = [payloads[peer] for peer in self.peers or ()]
+            for peer in self.peers or ():
+                received.append(payloads[peer])
         except KeyError:
             stranger = next(sender for sender in payloads if sender not in (self.peers or ()))
             raise RunError(f"{stranger} swaps with {self.node}, which does not list it as a peer") from None
         for message in self.messages:
             post.counted += message.size
-            del message.receiver
+            message.receiver = None
         inboxes = post.swaps[self.tag]
         del inboxes[self.node]
         if not inboxes:
@@ -126,7 +125,7 @@ class Post:
         if src == dst:
             transfer.expect(self.clock.now)
         else:
-            message = Message(self._router.route(src, dst), size, kind, self.clock._now, transfer)
+            message = Message().fill(self._router.route(src, dst), size, kind, self.clock._now, transfer)
             transfer.message = message
             self.messages += 1
             if self._trace:
@@ -161,7 +160,7 @@ class Post:
             inbox = inboxes.get(route.dst)
             if inbox is None:
                 inbox = inboxes[route.dst] = Swap(self, route.dst, tag)
-            message = Message(route, size, kind, now, inbox)
+            message = Message().fill(route, size, kind, now, inbox)
             inbox.messages.append(message)
             inbox.payloads[src] = payload
             messages.append(message)
@@ -175,8 +174,9 @@ class Post:
         elif own.peers is not None:
             raise RunError(f"{src} swaps twice with the tag {tag!r}; give each step its own")
         own.peers = peers
-        own.missing += len(peers) + 1
-        own.expect(now)
+        own.missing += len(peers)
+        if not own.missing:
+            own.fire_at(own.complete if own.complete > now else now)
         return own
 
     def inboxes(self) -> Iterator[Swap]:
@@ -198,7 +198,7 @@ class Post:
             message.size = self.transport.stop(message)
             message.end = self.clock.now
             message.cancelled = True
-        del message.receiver
+        message.receiver = None
         if not background:
             self.counted += message.size
 

@@ -33,7 +33,9 @@ class Hop:
 class Route:
     """The hops from `src` to `dst`, and a tally of what has been sent along them."""
 
-    __slots__ = ("direct", "dst", "fragile", "hops", "jittery", "latency", "overhead", "payload", "src", "traced")  # fmt: skip
+    __slots__ = (
+        "direct", "dst", "fragile", "hops", "jittery", "latency", "overhead", "payload", "src", "traced",
+    )  # fmt: skip
 
     def __init__(self, hops: list[Hop], direct: bool) -> None:
         self.src, self.dst = hops[0].src, hops[-1].dst

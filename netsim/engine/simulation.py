@@ -76,11 +76,11 @@ class Simulation:
 
     def run(self, until: Event) -> None:
         """Runs until the event has happened, then cancels whatever is still under way."""
-        step, reason = self.env.step, None
+        reason = None
         try:
             with rare_collections():
-                while until.callbacks is not None:
-                    step()
+                if not until.processed:
+                    self.env.step(until)
         except EmptySchedule:
             reason = self._watchdog.explain()
         # Not in a `finally`: Ctrl-C can land halfway through a change of rates, which must then be left alone.

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from netsim.engine.clock import Clock, Timer
 from netsim.engine.fluid import Fluid
@@ -16,24 +17,27 @@ class Receiver(Timer):
     """It is told to `expect` a message once its time of arrival is known, and to `retract` that if it slips."""
 
     separate = False
-    expect, retract = Timer.fire_at, Timer.revoke
+    expect: ClassVar[Callable[[Any, float], None]] = Timer.fire_at
+    retract = Timer.revoke
 
 
 class Message:
     """One message, and its row in the trace. `end` is infinite until its arrival is known."""
 
-    __slots__ = ("cancelled", "end", "flowing", "kind", "receiver", "route", "size", "start", "unsent")
+    __slots__ = (
+        "cancelled", "carrier", "end", "kind", "receiver", "route", "silent_since", "size", "start", "unsent",
+    )  # fmt: skip
+    receiver: Any  # let go in the end, since the trace keeps the message and must not keep the payload
     unsent: float  # not counting what it has sent since it last began to flow
-    flowing: bool
+    carrier: Any  # the transport's own record of it, while it flows
+    silent_since: float  # when an outage last began to hold it up
 
-    def __init__(self, route: Route, size: float, kind: str, start: float, receiver: Receiver) -> None:
-        self.route = route
-        self.size = size
-        self.kind = kind
-        self.start = start
-        self.end = math.inf
-        self.receiver = receiver
-        self.cancelled = False
+    def fill(self, route: Route, size: float, kind: str, start: float, receiver: Receiver) -> "Message":
+        """In place of `__init__`, which Python calls by a slower way."""
+        self.route, self.size, self.kind = route, size, kind
+        self.start, self.end = start, math.inf
+        self.receiver, self.cancelled = receiver, False
+        return self
 
 
 class Transport(ABC):
@@ -52,8 +56,7 @@ class Transport(ABC):
         self._waits_for: dict[Message, Hop | None] = {}
 
     def start(self, message: Message) -> None:
-        message.unsent = message.size
-        message.flowing = False
+        message.unsent, message.carrier, message.silent_since = message.size, None, math.inf
         if self._overhead:
             ready = self._clock.now + self._overhead
             self._preparing[message] = self._clock.call_at(ready, lambda: self._prepared(message))
@@ -69,7 +72,7 @@ class Transport(ABC):
         """Abandons a message, and returns how many of its bytes were sent."""
         if message.end < math.inf:
             return message.size
-        if message.flowing:
+        if message.carrier:
             self._account(message, self._withdraw(message))
         elif message in self._preparing:
             self._preparing.pop(message).revoke()
@@ -81,6 +84,7 @@ class Transport(ABC):
         for hop in hops:
             for message in list(self._riders[hop]):
                 self._account(message, self._withdraw(message))
+                message.silent_since = self._clock.now
                 self._proceed(message)
 
     def links_returned(self, hops: list[Hop]) -> None:
@@ -95,7 +99,7 @@ class Transport(ABC):
 
     @abstractmethod
     def _transmit(self, message: Message) -> None:
-        """Puts the unsent part of a message on its route."""
+        """Puts the unsent part of a message on its route, and gives it a `carrier`."""
 
     @abstractmethod
     def _withdraw(self, message: Message) -> float:
@@ -118,13 +122,13 @@ class Transport(ABC):
         if message.route.fragile:
             route = self._router.open_route(message.route)
             if route is None:
+                message.silent_since = min(message.silent_since, self._clock.now)
                 self._waits_for[message] = blocker = self._router.blocker(message.route)
                 self._waiting.setdefault(blocker, {})[message] = None
                 return
             message.route = route
             for hop in route.fragile:
                 self._riders[hop][message] = None
-        message.flowing = True
         self._transmit(message)
 
     def _account(self, message: Message, left: float) -> None:
@@ -132,7 +136,7 @@ class Transport(ABC):
         route = message.route
         route.payload += message.unsent - left
         message.unsent = left
-        message.flowing = False
+        message.carrier = None
         for hop in route.fragile:
             del self._riders[hop][message]
 

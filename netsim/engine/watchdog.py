@@ -4,6 +4,7 @@ import gc
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +24,15 @@ _CHECK_EVERY = 64
 _PATIENCE = 100_000  # changes for each source of change, with no byte moving
 
 
+@dataclass
 class Watchdog:
-    def __init__(
-        self, clock: Clock, router: Router, post: Post, machines: Machines, outages: Outages
-    ) -> None:
-        self._clock = clock
-        self._router = router
-        self._post = post
-        self._machines = machines
-        self._outages = outages
-        self._idle = 0
-        self._last_seen: tuple[int, list] = 0, []
+    _clock: Clock
+    _router: Router
+    _post: Post
+    _machines: Machines
+    _outages: Outages
+    _idle: int = 0
+    _last_seen: tuple[int, list | None] = 0, None
 
     def is_stuck(self) -> bool:
         """Asked after each change in the surroundings, since those may go on for ever."""
@@ -66,7 +65,7 @@ class Watchdog:
         if not self._router.can_avoid(route, lost.__contains__):
             return _for_good(next(lost[hop] for hop in route.hops if hop in lost))
         for hop in route.traced:
-            if message.flowing and self._is_silent(hop):
+            if message.carrier and self._is_silent(hop):
                 return f"the trace of the link from {hop.src} to {hop.dst} stays at zero"
         return None
 

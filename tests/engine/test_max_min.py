@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from netsim.engine.max_min import Channel, Flow, MaxMin
+from netsim.engine.max_min import Channel, MaxMin
 
 
 def progressive_filling(flows):
@@ -61,11 +61,9 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
         for _ in range(draw.choice([0, 1, 1, 5])):
             action = draw.random()
             if action < 0.6 and len(left) < 25:
-                flow = Flow(tuple(draw.sample(channels, draw.randint(1, min(4, len(channels))))))
-                left[flow] = draw.choice([1, draw.uniform(0.1, 3)]) * min(
-                    c.capacity or 1 for c in flow.channels
-                )
-                sharing.add(flow, left[flow], now)
+                crossed = draw.sample(channels, draw.randint(1, min(4, len(channels))))
+                amount = draw.choice([1, draw.uniform(0.1, 3)]) * min(c.capacity or 1 for c in crossed)
+                left[sharing.add(None, crossed, amount, now)] = amount
             elif action < 0.8 and left:
                 flow = draw.choice(list(left))
                 slack = 1e-9 * max(channel.capacity for channel in flow.channels)
@@ -95,9 +93,8 @@ def test_a_flow_of_weight_n_is_n_flows(seed):
         channels = [Channel(draw.uniform(1, 100)) for _ in range(5)]
         for number in range(12):
             weight, amount, crossed = draw.randint(1, 6), draw.uniform(1, 50), draw.sample(channels, 3)
-            for _ in range(weight if as_copies else 1):
-                flow = Flow(tuple(crossed), number, 1 if as_copies else weight)
-                sharing.add(flow, amount * flow.weight, 0.0)
+            for each in [1] * weight if as_copies else [weight]:
+                sharing.add(number, crossed, amount * each, 0.0, each)
         now = 0.0
         while (now := sharing.settle(now)) < math.inf:
             times |= {flow.owner: now for flow in sharing.finish(now)}
@@ -108,10 +105,9 @@ def test_a_flow_of_weight_n_is_n_flows(seed):
 
 def test_a_long_ring_of_tied_channels_settles():
     ring = [Channel(0.7) for _ in range(101)]
-    flows = [Flow((ring[i], ring[i - 1], ring[i - 2])) for i in range(101)]
-    sharing = MaxMin()
-    for flow in flows:
-        sharing.add(flow, 1.0, 0.0)
+    sharing, flows = MaxMin(), []
+    for i in range(101):
+        flows.append(sharing.add(None, [ring[i], ring[i - 1], ring[i - 2]], 1.0, 0.0))
         sharing.settle(0.0)
     assert [flow.bottleneck.level for flow in flows] == pytest.approx([0.7 / 3] * 101, rel=1e-9)
 
@@ -122,7 +118,7 @@ def work_per_flow(count, channels_of):
     hub, middle = Channel(count), [Channel(draw.uniform(5, 60)) for _ in range(count // 10)]
     for _ in range(count):
         now += 1 / count
-        sharing.add(Flow(channels_of(draw, hub, middle)), 10.0, now)
+        sharing.add(None, channels_of(draw, hub, middle), 10.0, now)
         sharing.settle(now)
     while (now := sharing.settle(now)) < math.inf:
         sharing.finish(now)

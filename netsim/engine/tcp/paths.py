@@ -15,12 +15,13 @@ _SYN_TIMEOUT = 1.0
 _AS_GOOD_AS_UNLIMITED = 1e14  # bytes per second, beyond which a queue's books would lose single packets
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
     first_hop: int
     survival: float
     bare_rtt: float
     """Of packets with no data, through empty queues."""
     usual_delay: float
+    """A full queue at the slowest link."""
 
 
 class Paths:
@@ -30,15 +31,8 @@ class Paths:
         self._kernel, self._settings, self._seed = kernel, settings, seed
         self._queues: dict[Hop, tuple[int, Queue]] = {}
         self._traces: dict[int, tuple[int, int, float]] = {}
-        self._paths: dict[Route, _Path] = {}
+        self._paths: dict[Route, Path] = {}
         self._handshakes: dict[tuple[str, str, int], tuple[str, float]] = {}
-
-    def survival(self, route: Route) -> float:
-        return self._paths[route].survival
-
-    def usual_delay(self, route: Route) -> float:
-        """A full queue at the slowest link."""
-        return self._paths[route].usual_delay
 
     def connect(self, route: Route, number: int, now: float) -> int:
         """The `number`th connection on a route. If kept, it shares its handshake with the other direction."""
@@ -58,7 +52,7 @@ class Paths:
         self._kernel.replace("connections", index, connection)
 
     def _fresh(self, route: Route, seed: int, now: float) -> Connection:
-        path, settings = self._paths.get(route) or self._path(route), self._settings
+        path, settings = self.path(route), self._settings
         rtt = path.bare_rtt
         ready = now + rtt
         if derive_seed(seed, "handshake") / 2**63 > path.survival**2:
@@ -79,16 +73,16 @@ class Paths:
             rttvar=max(2 * rtt, LEAST_RTO),
         )
 
-    def _path(self, route: Route) -> _Path:
+    def path(self, route: Route) -> Path:
+        if route in self._paths:
+            return self._paths[route]
         pairs = [(self._queue(hop), self._queue(hop.reverse)) for hop in route.hops]
         first, *_ = [self._kernel.add("crossings", Crossing(forth[0], back[0])) for forth, back in pairs]
         rtt = sum(queue.latency + HEADER / queue.rate for pair in pairs for _, queue in pair)
         slowest = min((queue for (_, queue), _ in pairs), key=lambda queue: queue.rate)
         delay = slowest.buffer / slowest.rate if slowest.rate < math.inf else 0.0
-        path = self._paths[route] = _Path(
-            first, math.prod(1 - hop.link.loss for hop in route.hops), rtt, delay
-        )
-        return path
+        survival = math.prod(1 - hop.link.loss for hop in route.hops)
+        return self._paths.setdefault(route, Path(first, survival, rtt, delay))
 
     def _queue(self, hop: Hop) -> tuple[int, Queue]:
         if hop not in self._queues:

@@ -5,11 +5,11 @@ from collections import Counter
 
 from netsim.engine.clock import LAST, Clock, Timer
 from netsim.engine.max_min import Channel, Flow
-from netsim.engine.routes import Hop, Route, Router
+from netsim.engine.routes import Route, Router
 from netsim.engine.specs import Hosts, Tcp
 from netsim.engine.tcp import events
 from netsim.engine.tcp.kernel import Kernel
-from netsim.engine.tcp.paths import Paths
+from netsim.engine.tcp.paths import Path, Paths
 from netsim.engine.tcp.state import HEADER, NEVER, SEGMENT
 from netsim.engine.transport import Message, Transport
 
@@ -17,10 +17,10 @@ from netsim.engine.transport import Message, Transport
 class Socket:
     """One direction of a connection, and the parcels that wait on it, in order."""
 
-    __slots__ = ("carried", "index", "parcels", "pool", "route", "steady", "written")
+    __slots__ = ("carried", "index", "parcels", "path", "pool", "route", "steady", "written")
 
-    def __init__(self, index: int, route: Route, pool: "list[Socket] | None") -> None:
-        self.index, self.route = index, route
+    def __init__(self, index: int, route: Route, path: Path, pool: "list[Socket] | None") -> None:
+        self.index, self.route, self.path = index, route, path
         self.pool = pool  # where it waits when idle, if it serves one message at a time
         self.parcels: list[Parcel] = []
         self.written = self.carried = 0.0
@@ -69,23 +69,12 @@ class TcpTransport(Transport):
         self._shared: dict[Route, list[Socket]] = {}
         self._idle: dict[Route, list[Socket]] = {}
         self._pooled: Counter[Route] = Counter()
-        self._sendings: dict[Message, Sending] = {}
-        self._silent_since: dict[Message, float] = {}
         self._alarm: tuple[float, Timer] | None = None
         self._notice: tuple[int, Socket] | None = None
 
-    def stop(self, message: Message) -> float:
-        self._silent_since.pop(message, None)
-        return super().stop(message)
-
     def left(self, message: Message) -> float:
-        parcels = self._sendings[message].parcels if message.flowing else ()
+        parcels = message.carrier.parcels if message.carrier else ()
         return sum(map(self._undelivered, parcels)) if parcels else message.unsent
-
-    def links_failed(self, hops: list[Hop]) -> None:
-        for hop in hops:
-            self._silent_since |= dict.fromkeys(self._riders[hop], self._clock.now)
-        super().links_failed(hops)
 
     def _drained(self, owner: Parcel | Sending) -> None:
         now, owner.flow = self._clock.now, None
@@ -93,32 +82,25 @@ class TcpTransport(Transport):
             self._finish_if_done(owner, now + owner.message.route.latency)
         elif (socket := owner.socket).steady and socket.parcels[:1] == [owner]:
             delay = socket.route.latency + self._kernel.read(socket.index, "steady_delay")
-            socket.route.overhead += owner.wire_size / self._paths.survival(socket.route)
+            socket.route.overhead += owner.wire_size / socket.path.survival
             self._deliver(owner, now + delay)
             self._rewrite(socket)
 
-    def _proceed(self, message: Message) -> None:
-        super()._proceed(message)
-        if message in self._waits_for:
-            self._silent_since.setdefault(message, self._clock.now)
-
     def _transmit(self, message: Message) -> None:
         self._fluid.follow_traces(message.route)
-        sending = self._sendings[message] = Sending(message)
-        if hosts := self._fluid.hosts(message.route):
-            sending.flow = Flow(hosts, sending)
-            self._fluid.add(sending.flow, message.unsent, self._clock.now)
+        sending = message.carrier = Sending(message)
+        if hosts := self._fluid.channels((message.route.src, message.route.dst)):
+            sending.flow = self._fluid.add(sending, hosts, message.unsent, self._clock.now)
         streams = min(self._settings.streams, max(1, math.ceil(message.unsent / SEGMENT)))
-        silent_since = self._silent_since.pop(message, NEVER)
         for socket in self._sockets_for(message, streams):
             parcel = Parcel(sending, socket, message.unsent / streams)
             sending.parcels.append(parcel)
             socket.parcels.append(parcel)
             if not socket.steady:
-                self._write(parcel, silent_since)
+                self._write(parcel, message.silent_since)
 
     def _withdraw(self, message: Message) -> float:
-        sending, left = self._sendings.pop(message), 0.0
+        sending, left = message.carrier, 0.0
         for parcel in sending.parcels:
             socket = parcel.socket
             self._take_stock(socket)
@@ -150,7 +132,8 @@ class TcpTransport(Transport):
         return sockets
 
     def _open(self, route: Route, number: int, pool: list[Socket] | None) -> Socket:
-        self._sockets.append(Socket(self._paths.connect(route, number, self._clock.now), route, pool))
+        index = self._paths.connect(route, number, self._clock.now)
+        self._sockets.append(Socket(index, route, self._paths.path(route), pool))
         return self._sockets[-1]
 
     def _write(self, parcel: Parcel, silent_since: float = NEVER) -> None:
@@ -158,17 +141,17 @@ class TcpTransport(Transport):
         parcel.end = socket.written = socket.written + parcel.packets
         goal = socket.parcels[0].end
         self._kernel.write(socket.index, parcel.packets, parcel.wire_size, goal, silent_since, float(now))
-        self._pour(parcel, self._paths.usual_delay(socket.route))
+        self._pour(parcel, socket.path.usual_delay)
         self._wake(now)
 
     def _pour(self, parcel: Parcel, queueing: float, ceiling: float = NEVER) -> None:
         """Puts a parcel into the fluid sharing. Cubic's windows even out, so its rates go by 1/RTT."""
         route = parcel.socket.route
         rtt = 1.0 if self._settings.congestion == "bbr" else 2 * route.latency + queueing
-        if channels := self._fluid.wires(route) + ((Channel(ceiling),) if ceiling < NEVER else ()):
-            parcel.flow = Flow(channels, parcel, weight=math.ceil(100 / max(rtt, 1e-4)))
+        if channels := self._fluid.channels(route.hops) + ([Channel(ceiling)] if ceiling < NEVER else []):
+            amount, weight = parcel.wire_size / parcel.socket.path.survival, math.ceil(100 / max(rtt, 1e-4))
             self._fluid.follow_traces(route)
-            self._fluid.add(parcel.flow, parcel.wire_size / self._paths.survival(route), self._clock.now)
+            parcel.flow = self._fluid.add(parcel, channels, amount, self._clock.now, weight)
 
     def _undelivered(self, parcel: Parcel) -> float:
         """The share of a parcel that has still to arrive."""
@@ -178,14 +161,14 @@ class TcpTransport(Transport):
         if not parcel.flow:
             return 1.0
         left = parcel.flow.left(self._clock.now)
-        return min(1.0, left * self._paths.survival(socket.route) / parcel.wire_size)
+        return min(1.0, left * socket.path.survival / parcel.wire_size)
 
     def _take_stock(self, socket: Socket) -> None:
         """Cuts the socket's parcels down to what has not arrived, and takes them out of the fluid sharing."""
         for parcel in socket.parcels:
             share = self._undelivered(parcel)
             if socket.steady:
-                socket.route.overhead += (1 - share) * parcel.wire_size / self._paths.survival(socket.route)
+                socket.route.overhead += (1 - share) * parcel.wire_size / socket.path.survival
             parcel.payload *= share
             parcel.packets = float(max(1, round(parcel.packets * share)))
             if parcel.flow:
@@ -256,7 +239,6 @@ class TcpTransport(Transport):
         if sending.parcels or sending.flow:
             return
         message = sending.message
-        del self._sendings[message]
         message.route.overhead -= message.unsent
         self._account(message, 0.0)
         route = message.route

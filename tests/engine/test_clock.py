@@ -5,7 +5,7 @@ import math
 import pytest
 from simpy.core import EmptySchedule
 
-from netsim.engine import Link, RandomOutage, Simulation, Tcp
+from netsim.engine import Hosts, Link, RandomOutage, Simulation, Tcp
 from netsim.engine.clock import Clock
 
 MB = 1e6
@@ -67,3 +67,10 @@ def test_tcp_takes_as_long_in_many_short_runs_as_in_one(play):
     while not transfer.processed:
         simulation.env.run(until=simulation.env.now + 0.3)
     assert simulation.transfers()["end_s"] == play(Simulation([AB], tcp=Tcp()), [(0, "a", "b", 5 * MB)])
+
+
+def test_a_flow_that_ends_in_the_instant_of_a_tcp_event_does_not_stop_the_clock(play):
+    """A host has no work for an empty message, so that flow ends just as TCP is to send."""
+    messages = [(0, "a", "b", 0), (5, "a", "b", 0)]
+    limited = Simulation([AB], tcp=Tcp(), hosts=Hosts(processing={"a": MB}))
+    assert play(limited, messages)[1] == pytest.approx(5.25, abs=1e-3)

@@ -207,6 +207,9 @@ class TcpTransport(Transport):
         why, index, time = self._kernel.advance(math.nextafter(self._clock.peek(), -NEVER))
         if why != events.HORIZON:
             self._notice = why, self._sockets[index]
+        elif time <= self._clock.now:
+            # The clock ends flows only once the instant is over, which it never is while TCP waits for them.
+            self._finish_flows(self._clock.now)
         if time < NEVER:
             self._wake(time)
 

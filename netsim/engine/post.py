@@ -1,23 +1,20 @@
 """The two ways to send: one message with an event of its own, or a swap with all of a node's peers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import chain
 from typing import Any
 
-from simpy.events import Event
-
 from netsim.engine.clock import Clock
 from netsim.engine.routes import Route, Router
-from netsim.engine.transport import Message, Transport
+from netsim.engine.transport import Message, Receiver, Transport
 from netsim.errors import RunError
 
 
-class Transfer(Event):
+class Transfer(Receiver):
     """Succeeds with its value when the message arrives."""
 
-    _ok = True
-    _ticket: int | None = None
     message: Message | None = None  # none from a node to itself
 
     def __init__(self, post: "Post", value: Any, background: bool, separate: bool) -> None:
@@ -30,75 +27,62 @@ class Transfer(Event):
 
     def cancel(self) -> None:
         """Frees the links, and the event never happens. It does nothing to a transfer that has ended."""
-        post = self._post
-        if self not in post.transfers:
-            return
-        del post.transfers[self]
-        self._payload = None
-        if self._ticket is not None:
-            post.clock.revoke(self._ticket)
-        if self.message:
-            post.close(self.message, self.background)
-
-    def expect(self, arrival: float) -> None:
-        self._ticket = self._post.clock.fire_at(arrival, self)
-
-    def retract(self) -> None:
-        raise AssertionError("only the messages of a swap are booked")
+        if self in self._post.transfers:
+            del self._post.transfers[self]
+            self._payload = None
+            self.revoke()
+            if self.message:
+                self._post.close(self.message, self.background)
 
     def _arrive(self) -> None:
         self._value = self._payload
         post, message = self._post, self.message
         del post.transfers[self]
         if message:
-            del message.receiver  # the trace keeps the message, and must not keep the payload
+            message.receiver = None
             if not self.background:
                 post.counted += message.size
 
 
-class Swap(Event):
+class Swap(Receiver):
     """A node's inbox for one tag. It is scheduled once, for the last arrival, when all of them are known."""
-
-    _ok = True
-    _ticket: int | None = None
-    separate = False
-    peers: tuple[str, ...] | None = None  # until the node itself has got this far
 
     def __init__(self, post: "Post", node: str, tag: Hashable) -> None:
         self.env = post.clock
         self.callbacks = [Swap._arrive]
         self.node = node
         self.tag = tag
+        self.peers: tuple[str, ...] | None = None  # until the node itself has got this far
         self.messages: list[Message] = []
         self.payloads: dict[str, Any] = {}
         self.missing = 0  # negative while messages are ahead of the node
         self.complete = 0.0
         self._post = post
 
-    def expect(self, arrival: float) -> None:
-        if arrival > self.complete:
-            self.complete = arrival
+    def expect(self, time: float) -> None:
+        if time > self.complete:
+            self.complete = time
         self.missing -= 1
         if not self.missing:
-            self._ticket = self._post.clock.fire_at(self.complete, self)
+            self.fire_at(self.complete)
 
     def retract(self) -> None:
         # `complete` can stay, because sharing a lane only ever delays a message.
         self.missing += 1
-        if self._ticket is not None:
-            self._post.clock.revoke(self._ticket)
-            self._ticket = None
+        self.revoke()
 
     def _arrive(self) -> None:
         post, payloads = self._post, self.payloads
+        self._value = received = []
         try:
-            self._value = [payloads[peer] for peer in self.peers or ()]
+            for peer in self.peers or ():
+                received.append(payloads[peer])
         except KeyError:
             stranger = next(sender for sender in payloads if sender not in (self.peers or ()))
             raise RunError(f"{stranger} swaps with {self.node}, which does not list it as a peer") from None
         for message in self.messages:
             post.counted += message.size
-            del message.receiver
+            message.receiver = None
         inboxes = post.swaps[self.tag]
         del inboxes[self.node]
         if not inboxes:
@@ -111,7 +95,7 @@ class Post:
     def __init__(self, clock: Clock, router: Router, transport: Transport, trace: bool) -> None:
         self.clock = clock
         self.transfers: dict[Transfer, None] = {}
-        self.swaps: dict[Hashable, dict[str, Swap]] = {}
+        self.swaps: defaultdict[Hashable, dict[str, Swap]] = defaultdict(dict)
         self.counted = 0.0  # foreground bytes, but for those in the inboxes of unfinished swaps
         self.messages = 0
         self.log: list[Message] = []
@@ -139,17 +123,15 @@ class Post:
             raise _bad_size(src, size)
         transfer = Transfer(self, value, background, separate)
         if src == dst:
-            self.transfers[transfer] = None
             transfer.expect(self.clock.now)
-            return transfer
-        transfer.message = message = Message(
-            self._router.route(src, dst), size, kind, self.clock._now, transfer
-        )
+        else:
+            message = Message().fill(self._router.route(src, dst), size, kind, self.clock._now, transfer)
+            transfer.message = message
+            self.messages += 1
+            if self._trace:
+                self.log.append(message)
+            self.transport.start(message)
         self.transfers[transfer] = None
-        self.messages += 1
-        if self._trace:
-            self.log.append(message)
-        self.transport.start(message)
         return transfer
 
     def swap(
@@ -161,7 +143,7 @@ class Post:
         tag: Hashable,
         payload: Any,
         direct: bool,
-    ) -> Event:
+    ) -> Swap:
         """Sends `payload` to each peer, and succeeds with theirs of the same `tag`, in the order of `peers`.
 
         Peers must list each other, and use a tag once. `direct` sends over the link that they share.
@@ -171,30 +153,20 @@ class Post:
         fan = self._fans.get(src)
         if fan is None or fan[0] != peers or fan[1] != direct:
             fan = self._fans[src] = peers, direct, [self._router.route(src, peer, direct) for peer in peers]
-        now, transport = self.clock._now, self.transport
+        now, messages = self.clock._now, []
         self.messages += len(peers)
-        inboxes = self.swaps.get(tag)
-        if inboxes is None:
-            inboxes = self.swaps[tag] = {}
+        inboxes = self.swaps[tag]
         for route in fan[2]:
             inbox = inboxes.get(route.dst)
             if inbox is None:
                 inbox = inboxes[route.dst] = Swap(self, route.dst, tag)
-            message = Message(route, size, kind, now, inbox)
+            message = Message().fill(route, size, kind, now, inbox)
             inbox.messages.append(message)
             inbox.payloads[src] = payload
-            if self._trace:
-                self.log.append(message)
-            lane = route.lane
-            if lane and lane.booked_until <= now and not lane.flows and transport.books:
-                # Alone on its lane, it needs no sharing. The transport undoes this if company comes.
-                lane.booked = message
-                lane.booked_until = sent = now + size / lane.capacity
-                route.payload += size
-                message.end = end = sent + route.latency
-                inbox.expect(end)
-            else:
-                transport.start(message)
+            messages.append(message)
+        if self._trace:
+            self.log += messages
+        self.transport.start_all(messages)
 
         own = inboxes.get(src)
         if own is None:
@@ -202,8 +174,9 @@ class Post:
         elif own.peers is not None:
             raise RunError(f"{src} swaps twice with the tag {tag!r}; give each step its own")
         own.peers = peers
-        own.missing += len(peers) + 1
-        own.expect(now)
+        own.missing += len(peers)
+        if not own.missing:
+            own.fire_at(own.complete if own.complete > now else now)
         return own
 
     def inboxes(self) -> Iterator[Swap]:
@@ -225,7 +198,7 @@ class Post:
             message.size = self.transport.stop(message)
             message.end = self.clock.now
             message.cancelled = True
-        del message.receiver
+        message.receiver = None
         if not background:
             self.counted += message.size
 

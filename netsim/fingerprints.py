@@ -42,6 +42,7 @@ class Walk:
     def __init__(self) -> None:
         self.names: set[str] = set()
         """The attributes and the texts that the users' code among these things mentions."""
+        self.libraries: set[str] = set()
         self._seen: dict[int, tuple[object, str]] = {}
 
     def of(self, thing: Any) -> str:
@@ -79,14 +80,21 @@ class Walk:
         if isinstance(thing, PurePath):
             return [str(thing)]
         if isinstance(thing, ModuleType):
-            return _named(thing.__name__) if is_library(thing.__name__) else [_members(thing)]
+            return self._named(thing.__name__) if is_library(thing.__name__) else [_members(thing)]
         if isinstance(thing, type):
             own = not is_library(thing.__module__)
             return (
-                [thing.__name__, thing.__bases__, _members(thing)] if own else _named(thing.__module__, thing)
+                [thing.__name__, thing.__bases__, _members(thing)]
+                if own
+                else self._named(thing.__module__, thing)
             )
         if kind is FunctionType:
-            return self._function(thing)
+            # A `singledispatch` is its registry. The rest is a cache.
+            return (
+                [dict(thing.registry)]
+                if hasattr(thing, "dispatch") and hasattr(thing, "registry")
+                else self._function(thing)
+            )
         if kind is CodeType:
             self.names.update(thing.co_names, (text for text in thing.co_consts if type(text) is str))
             shape = thing.co_argcount, thing.co_kwonlyargcount, thing.co_flags, thing.co_exceptiontable
@@ -100,6 +108,7 @@ class Walk:
         if isinstance(thing, _WRAPPERS):
             return [thing.__wrapped__]
         if isinstance(thing, MethodType | BuiltinFunctionType):
+            self._named(thing.__module__ or "builtins")
             return [thing.__self__, thing.__module__, getattr(thing, "__func__", thing.__qualname__)]
         reduced = copyreg.dispatch_table.get(kind, lambda _: thing.__reduce_ex__(4))(thing)
         if isinstance(reduced, str):
@@ -113,13 +122,15 @@ class Walk:
                 yield cell.cell_contents
         yield from (function.__defaults__, function.__kwdefaults__)
         if is_library_file(scope.get("__file__")):
-            yield from (*_named(scope["__name__"], function), code.co_firstlineno)
+            yield from (*self._named(scope["__name__"], function), code.co_firstlineno)
             return
         yield from (code, vars(function))
         for operation, name in _references(code):
             if operation == "IMPORT_NAME":
                 level, names, module = name
-                if level or not is_library(module):
+                if not level and is_library(module):
+                    yield self._named(module)[0]
+                else:
                     with suppress(ImportError):
                         yield function.__builtins__["__import__"](
                             module, scope, None, names or ["__name__"], level
@@ -129,14 +140,17 @@ class Walk:
             elif name in scope:
                 yield name, scope[name]
 
+    def _named(self, module: str, member: Any = None) -> list[object]:
+        self.libraries.add(library := module.partition(".")[0])
+        return [
+            module,
+            member and member.__qualname__,
+            str(vars(sys.modules.get(library, sys)).get("__version__")),
+        ]
+
 
 class _Final(str):
     """A fingerprint that is already made."""
-
-
-def _named(module: str, member: Any = None) -> list[object]:
-    version = vars(sys.modules.get(module.partition(".")[0], sys)).get("__version__")
-    return [module, member and member.__qualname__, str(version)]
 
 
 def _members(namespace: object) -> dict[str, object]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from netsim.checksums import digest
@@ -104,11 +104,17 @@ class _Loader(SourceFileLoader):
         exec(compile(self.get_data(self.path), self.path, "exec"), vars(module))
 
 
+def _import_module(root: ModuleType, name: str, package: str | None = None) -> ModuleType:
+    return _import(root, importlib.util.resolve_name(name, package), names=["__name__"])
+
+
 def _import(
     root: ModuleType, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0
 ) -> Any:
     """As for a script, a file may import its neighbours. They hide no library."""
     top = name.partition(".")[0]
+    if name == "importlib":
+        return SimpleNamespace(**vars(importlib) | {"import_module": partial(_import_module, root)})
     if level or is_library(top) or not PathFinder.find_spec(top, root.__path__):
         return builtins.__import__(name, scope, None, names, level)
     sys.modules.setdefault(root.__name__, root)

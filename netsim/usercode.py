@@ -20,6 +20,35 @@ from netsim.modules import import_file, imported_beside, is_library_file
 from netsim.settings import locate
 
 _SYSTEM = tuple(f"{os.sep}{name}{os.sep}" for name in ("dev", "etc", "proc", "sys", "usr"))
+# What these read, they read through Python's `open`, where it is noted.
+_TRANSPARENT = sys.stdlib_module_names | {"netsim", "networkx", "numpy", "scipy", "simpy", "sklearn", "torch"}
+_OPAQUE = {
+    "ctypes",
+    "dbm",
+    "glob",
+    "http",
+    "importlib",
+    "shelve",
+    "socket",
+    "sqlite3",
+    "_sqlite3",
+    "subprocess",
+    "urllib",
+}
+_LOOKS = {
+    "exists",
+    "glob",
+    "rglob",
+    "iterdir",
+    "listdir",
+    "scandir",
+    "walk",
+    "stat",
+    "is_file",
+    "isfile",
+    "import_module",
+    "getsize",
+}
 _listeners: list[set[str]] = []
 
 
@@ -36,6 +65,9 @@ class UserFunction:
     given: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
     mentions: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     """The attributes and the texts in its code, and in all the user's code that it can reach."""
+
+    unseen: str = field(default="", repr=False, compare=False)
+    """Something that it uses, through which it could depend on what netsim cannot check."""
 
     def __str__(self) -> str:
         return self.label
@@ -75,10 +107,15 @@ class UserFunctions:
                 content = walk.of(loaded)
             except Unhashable:
                 # Then it is taken for no other, and its stored results are never reused.
-                content, walk.names = uuid.uuid4().hex, {"getattr"}
+                content, walk.names, walk.libraries = uuid.uuid4().hex, {"getattr"}, {"what cannot be hashed"}
+            unseen = (walk.libraries - (_TRANSPARENT - _OPAQUE)) | (walk.names & _LOOKS)
             label = distinct(self._labels, function.label, digest(content, function.file))
             self.found[key] = replace(
-                function, label=label, fingerprint=content, mentions=frozenset(walk.names)
+                function,
+                label=label,
+                fingerprint=content,
+                mentions=frozenset(walk.names),
+                unseen=min(unseen, default=""),
             )
         return self.found[key]
 

@@ -1,7 +1,7 @@
 """What happens to a vector on its way over the network: compression and encryption. No simulated time."""
 
 from netsim.codecs.ckks import Ckks
-from netsim.codecs.compression import COMPRESSORS, Chain, Codec, compressor
+from netsim.codecs.compression import COMPRESSORS, Codec, compressor
 from netsim.codecs.encryption import Ciphertext, PublicKey, Rates, Scheme, SecretKey
 from netsim.codecs.paillier import Paillier
 from netsim.errors import InputError, suggest

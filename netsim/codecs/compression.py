@@ -1,7 +1,6 @@
 """Codecs of flat vectors: the bytes that a message weighs, the time that it takes, and the numbers that arrive."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -45,25 +44,6 @@ class Codec:
         if decoded.size != values.size:
             raise ValueError(f"{type(self).__name__} decoded {decoded.size:,} values of {values.size:,}")
         return decoded.reshape(values.shape)
-
-
-class Chain(Codec):
-    """Each codec works on what the one before would deliver. The last that states a size sets it."""
-
-    def __init__(self, codecs: Sequence[Codec]) -> None:
-        self._codecs, self.feedback = codecs, any(codec.feedback for codec in codecs)
-
-    def size(self, count: int) -> float | None:
-        return next((size for codec in self._codecs[::-1] if (size := codec.size(count)) is not None), None)
-
-    def seconds(self, count: int) -> tuple[float, float]:
-        encoding, decoding = zip(*(codec.seconds(count) for codec in self._codecs), strict=True)
-        return sum(encoding), sum(decoding)
-
-    def encode(self, values: np.ndarray, random: Any) -> np.ndarray:
-        for codec in self._codecs:
-            values = codec.apply(values, random)
-        return values
 
 
 class Float16(Codec):

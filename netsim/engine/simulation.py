@@ -115,6 +115,7 @@ class Simulation:
             for hop in route.hops:
                 payload[hop] += route.payload
                 wire[hop] += route.payload + route.overhead
+                wire[hop.reverse] += (route.payload + route.overhead) * self._post.transport.acknowledgements
         rates = [hop.trace.mean(duration) if hop.trace else 8 * hop.capacity for hop in hops]
         return {
             "src": [hop.src for hop in hops],
@@ -122,8 +123,9 @@ class Simulation:
             "bandwidth_bps": rates,
             "latency_s": [hop.link.latency for hop in hops],
             "bytes": list(payload.values()),
+            # What was still in a queue when the run ended has been sent, but not carried.
             "utilisation": [
-                8 * sent / (rate * duration) if rate and duration else 0.0
+                min(8 * sent / (rate * duration), 1 + 1e-9) if rate and duration else 0.0
                 for sent, rate in zip(wire.values(), rates, strict=True)
             ],
         }

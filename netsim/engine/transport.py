@@ -41,6 +41,9 @@ class Message:
 
 
 class Transport(ABC):
+    acknowledgements = 0.0
+    """The bytes that come back for each byte on the wire."""
+
     def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts) -> None:
         self._fluid = Fluid(clock, router.hops, hosts.processing)
         clock.settle_flows, clock.finish_flows = self._fluid.settle, self._finish_flows

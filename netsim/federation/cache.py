@@ -41,7 +41,8 @@ class Cache:
         self.real, self.keyed = mode == "real", mode != "timing"
         self.answers = answers
         self.provisional = False  # this pass had to wait for answers, so its times are not the run's
-        self.parents: list[list[int]] = []  # by serial number
+        self.parents: list[Sequence[int]] = []  # by serial number
+        self._trained = False
         self._trainings: list[tuple[Update, Value, Any]] = []
         self._learner: Any = None
         self._followers: deque[tuple[Value, Callable[..., Any], Sequence[Value]]] = deque()
@@ -58,7 +59,9 @@ class Cache:
     ) -> V:
         """A value whose vector, where vectors exist, is `compute` of its parents'."""
         value = make(key_of(operation, parents) if self.keyed else "", len(self.parents), form, weight, site)
-        self.parents.append([parent._serial for parent in parents])
+        self._trained |= make is Update
+        # Provenance follows only what descends from a training.
+        self.parents.append([parent._serial for parent in parents] if self._trained else ())
         if self.real and compute is not None:
             if _any_pending(parents):
                 value._vector = _PENDING

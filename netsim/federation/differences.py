@@ -7,7 +7,7 @@ import numpy as np
 
 from netsim import codecs
 from netsim.federation.runtime import Runtime
-from netsim.federation.values import Value, arrive, holds
+from netsim.federation.values import Value, holds
 from netsim.fingerprints import fingerprint
 from netsim.seeds import stream
 
@@ -17,22 +17,21 @@ class Base(NamedTuple):
 
     here: Value
     there: Value
-    downloaded: bool = False
 
 
 class Coded(NamedTuple):
     version: Value
     size: float
-    seconds: tuple[float, float] = (0, 0)
-    """To encode, and to decode."""
-    base: Base | None = None
-    """That of the next upload, once this has arrived."""
+    encoding_s: float = 0
+    decoding_s: float = 0
 
 
 class Differences:
     def __init__(self, run: Runtime, chain: Sequence[codecs.Codec], downloads: bool, initial: Value) -> None:
-        self._run, self._chain, self._downloads, self._initial = run, codecs.Chain(chain), downloads, initial
+        self._run, self._chain, self._downloads, self._initial = run, chain, downloads, initial
         self._key = fingerprint(list(chain)) if run.cache.keyed else ""
+        # Feedback makes up for what its own codec drops. It must not take back another's noise or clipping.
+        self._feedback = next((index for index, codec in enumerate(chain) if codec.feedback), None)
         self.bases: dict[tuple[str, str], Base] = {}
         self.copies: dict[tuple[str, str], Value] = {}  # what each receiver made of its last download
 
@@ -42,59 +41,78 @@ class Differences:
         shared = holds(source, self._initial) and holds(to, self._initial)
         return Base(self._initial, self._initial) if shared else None
 
-    def code(self, source: str, to: str, value: Value, upload: bool) -> Coded:
-        kind = value._form.kind
-        if kind == "state" or not (upload or self._downloads):
+    def send(self, source: str, to: str, value: Value, upload: bool) -> Coded:
+        if not (upload or self._downloads):
             return Coded(value, value.size)
+        if value._form.kind == "model" and upload and (base := self.base(source, to)):
+            return self._priced(self._upload(source, to, value, base))
+        return self.against(source, value, None if upload else self.copies.get((source, to)))
+
+    def against(self, source: str, value: Value, copy: Value | None) -> Coded:
+        """A model as its difference from a `copy` that both ends have, or whole if there is none."""
+        kind = value._form.kind
         if kind is None:
             raise ValueError(
-                'a codec has to know what this value is; give `map` a kind="model", "difference" or "state"'
+                'a codec has to know what this value is; make it with kind="model", "difference" or "state"'
             )
         if kind == "difference":
-            return self._shifted(source, value, value)
-        if upload:
-            return self._upload(source, to, value)
-        if (copy := self.copies.get((source, to))) is None:
+            return self._priced(self._shifted(source, value, value))
+        if kind == "state" or copy is None:
             return Coded(value, value.size)
-        return self._shifted(source, value, self._run.models.combine(source, (value, copy), [1, -1], 0), copy)
+        change = self._run.models.combine(source, (value, copy), [1, -1], 0)
+        return self._priced(self._shifted(source, value, change, copy))
 
-    def arrived(self, source: str, to: str, value: Value, coded: Coded, upload: bool) -> None:
-        if value._form.kind == "model" and upload:
-            self.bases[source, to] = base = coded.base or Base(value, value)
-            arrive(source, base.here, base.here)
-        elif value._form.kind == "model":
-            self.copies[source, to] = coded.version
-            self.bases[to, source] = Base(coded.version, value, downloaded=True)
+    def arrived(self, source: str, to: str, sent: Value, version: Value, upload: bool) -> None:
+        if sent._form.kind == "model" and upload:
+            self.bases[source, to] = Base(sent, version)
+        elif sent._form.kind == "model":
+            self.copies[source, to], self.bases[to, source] = version, Base(version, sent)
 
-    def _upload(self, source: str, to: str, model: Value) -> Coded:
-        if (base := self.base(source, to)) is None:
-            return Coded(model, model.size)
-        combine, state, residual = self._run.models.combine, self._run.state(source), ("residual", to)
-        # Against an earlier upload, the difference includes what that one dropped.
-        owed = [state[residual]] if base.downloaded and residual in state else []
-        change = combine(source, [model, base.here, *owed], [1, -1, *[1] * len(owed)], 0)
-        coded = self._shifted(source, model, change, base.there)
-        update = here = coded.version
-        if self._chain.feedback and (to, source) in self.copies:
-            state[residual] = combine(source, (change, update, base.there), [1, -1, 1], 0)
-        if base.here is not base.there:
-            here = combine(source, (update, base.there, base.here), [1, -1, 1], 0)
-        return coded._replace(base=Base(here, update))
+    def _upload(self, source: str, to: str, model: Value, base: Base) -> Value:
+        combine, state, at = self._run.models.combine, self._run.own_states[source], self._feedback
+        terms, signs = [model, base.here], [1, -1]
+        if at is None:
+            return self._shifted(source, model, combine(source, terms, signs, 0), base.there)
+        if at:
+            terms, signs = (
+                [self._shifted(source, model, combine(source, terms, signs, 0), part=slice(at))],
+                [1],
+            )
+        owed = [state["residual", to]] if ("residual", to) in state else []
+        change = combine(source, terms + owed, signs + [1] * len(owed), 0)
+        update = self._shifted(source, model, change, base.there, part=slice(at, at + 1))
+        state["residual", to] = combine(source, (change, update, base.there), [1, -1, 1], 0)
+        if at + 1 == len(self._chain):
+            return update
+        kept = combine(source, (update, base.there), [1, -1], 0)
+        return self._shifted(source, model, kept, base.there, part=slice(at + 1, None))
 
-    def _shifted(self, source: str, whole: Value, change: Value, *base: Value) -> Coded:
-        """`base` plus what is decoded of `change`. Buffers travel as they are, or a variance could turn negative."""
-        run, blueprint = self._run, self._run.models.blueprint
-        count = blueprint.parameters if whole.length == blueprint.length else whole.length
+    def _shifted(
+        self, source: str, whole: Value, change: Value, *base: Value, part: slice = slice(None)
+    ) -> Value:
+        """`base` plus what this `part` of the chain makes of `change`."""
+        run, count, key = self._run, self._count(whole), change._key
 
         def compute(whole: np.ndarray, values: np.ndarray, *base: np.ndarray) -> np.ndarray:
-            decoded = self._chain.apply(values[:count], stream(run.setup.seed, "codec", source, key))
-            shifted = base[0][:count] + decoded if base else decoded
+            random, values = stream(run.setup.seed, "codec", source, key), values[:count]
+            for codec in self._chain[part]:
+                values = codec.apply(values, random)
+            shifted = base[0][:count] + values if base else values
             return run.models.learner.from_numpy(np.concatenate([shifted, whole[count:]]))
 
-        key, parents = change._key, (whole, change, *base)
-        version: Value = run.cache.derive(
-            (self._key, source), parents, compute, source, whole._form, whole._weight
+        operation = (self._key, source, part)
+        return run.cache.derive(
+            operation, (whole, change, *base), compute, source, whole._form, whole._weight
         )
-        size = self._chain.size(count)
-        size = whole.size if size is None else size + max(0, whole.size - count * blueprint.itemsize)
-        return Coded(version, size, self._chain.seconds(count))
+
+    def _count(self, value: Value) -> int:
+        """The numbers that are coded. Buffers travel as they are, or a variance could turn negative."""
+        blueprint = self._run.models.blueprint
+        return blueprint.parameters if value.length == blueprint.length else value.length
+
+    def _priced(self, version: Value) -> Coded:
+        count = self._count(version)
+        sizes = [size for codec in self._chain if (size := codec.size(count)) is not None]
+        buffers = max(0, version.size - count * self._run.models.blueprint.itemsize)
+        encoding, decoding = zip(*(codec.seconds(count) for codec in self._chain), strict=True)
+        return Coded(version, sizes[-1] + buffers if sizes else version.size, sum(encoding), sum(decoding))

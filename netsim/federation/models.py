@@ -1,7 +1,7 @@
 """One stage's values, tied to the learner that gives them numbers."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,10 +112,17 @@ class Models:
             cache.queue_training(self.learner, job, update, after)
         return update, after
 
-    def combine(self, site: str, values: Sequence[Value], coefficients: list[float], weight: float) -> Value:
-        form = values[0]._form
-        compute = (lambda *vectors: self.learner.combine(vectors, coefficients)) if self._cache.real else None
-        return self._cache.derive(("combine", coefficients), values, compute, site, form, weight)
+    def combine(
+        self, site: str, values: Sequence[Value], coefficients: Sequence[float], weight: float
+    ) -> Value:
+        operation = compute = None
+        if self._cache.keyed:
+            operation = ("combine", list(map(float, coefficients)))
+            compute = partial(self._combined, operation[1])
+        return self._cache.derive(operation, values, compute, site, values[0]._form, weight)
+
+    def _combined(self, coefficients: list[float], *vectors: np.ndarray) -> np.ndarray:
+        return self.learner.combine(vectors, coefficients)
 
     def score(self, holder: str, members: Sequence[Value]) -> learning.Score:
         """The test score of one model or an ensemble."""

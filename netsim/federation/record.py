@@ -116,7 +116,7 @@ class Record:
             self.reached = row
 
 
-def _first_descendants(parents: list[list[int]], groups: Sequence[Sequence[int]]) -> list[int]:
+def _first_descendants(parents: list[Sequence[int]], groups: Sequence[Sequence[int]]) -> list[int]:
     """For each serial number, the first of these groups that descends from it; past the last if none does."""
     first = [len(groups)] * len(parents)
     for rank in reversed(range(len(groups))):

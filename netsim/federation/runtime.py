@@ -1,9 +1,11 @@
 """What the sites of one stage share: the clock, the record, and how to take back what a late task did."""
 
-from collections import UserDict
+from collections import UserDict, defaultdict
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from simpy import Event
 
 from netsim.engine import Simulation
@@ -23,26 +25,39 @@ class Never(Event):
 
 
 class State(UserDict):
-    """What a site remembers. When a task is cancelled, what it set or deleted here is put back."""
+    """What a site remembers. What a cancelled task changed is put back, unless another task has built on it."""
 
     def __init__(self, processes: Processes) -> None:
         self.data, self._processes = {}, processes
+        self._last_users: dict[Hashable, object] = {}
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if isinstance(item := self.data[key], list | dict | set | np.ndarray):  # which can change in place
+            self._use(key)
+        return item
 
     def __setitem__(self, key: Hashable, item: Any) -> None:
-        if (undo := self._processes.undo_list()) is not None:
-            before = self.data.get(key, _ABSENT)
-            # What another task has written since then stands.
-            undo.append(lambda: self._put(key, before) if self.data.get(key, _ABSENT) is item else None)
-        self._put(key, item)
+        self._use(key)
+        self.data[key] = item
 
     def __delitem__(self, key: Hashable) -> None:
-        self[key]
-        self[key] = _ABSENT
+        self._use(key)
+        del self.data[key]
 
-    def _put(self, key: Hashable, item: Any) -> None:
-        self.data[key] = item
-        if item is _ABSENT:
-            del self.data[key]
+    def _use(self, key: Hashable) -> None:
+        undo = self._processes.undo_list()
+        if undo is not self._last_users.get(key):
+            self._last_users[key] = undo
+            if undo is not None:
+                before = self.data.get(key, _ABSENT)
+                mutable = isinstance(before, list | dict | set | np.ndarray)
+                undo.append(partial(self._put_back, key, before.copy() if mutable else before, undo))
+
+    def _put_back(self, key: Hashable, item: Any, user: object) -> None:
+        if self._last_users.get(key) is user:
+            self.data[key] = item
+            if item is _ABSENT:
+                del self.data[key]
 
 
 class Runtime:
@@ -55,12 +70,10 @@ class Runtime:
         self.processes = Processes(simulation.env)
         self.making: dict[tuple[str, Value], Event] = {}
         """Values that a site has as soon as a job of its own is done."""
-        self._states: dict[str, State] = {}
-
-    def state(self, site: str) -> State:
-        if (state := self._states.get(site)) is None:
-            state = self._states[site] = State(self.processes)
-        return state
+        new_state = partial(State, self.processes)
+        self.states: dict[str, State] = defaultdict(new_state)
+        self.own_states: dict[str, State] = defaultdict(new_state)
+        """netsim's part, such as the optimizer's, which a protocol cannot clear by mistake."""
 
     def start(self, task: Process) -> Event:
         return self.processes.start(task, self.processes.undo_list())
@@ -80,6 +93,6 @@ class Runtime:
         return not self.setup.layout.outages or self.simulation.is_up(self.hub or site, site)
 
     def _cancellable(self, event: Any) -> Any:
-        if (undo := self.processes.undo_list()) is not None:
+        if self.processes.cancellable and (undo := self.processes.undo_list()) is not None:
             undo.append(event.cancel)
         return event

@@ -1,9 +1,13 @@
 """A site: a node that holds data and values, trains and sends. Here each operation is charged for."""
 
+import random
+import sys
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,12 +20,14 @@ from netsim.federation.record import Training
 from netsim.federation.runtime import Never, Runtime, State
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.transfers import Transfers
-from netsim.federation.values import KINDS, Value, expect, versions
+from netsim.federation.values import KINDS, Value, arrive, expect, versions
 from netsim.federation.work import Work
 from netsim.fingerprints import fingerprint
 
 _A_SITE = "a site, such as fed.site(name)"
-_TRAINING = ("training",)  # in a site's state: the samples drawn so far, and the optimizer's state
+_OWN_GENERATOR = "To draw random numbers, pass each call a seed of its own, for np.random.default_rng(seed)"
+_NAME = attrgetter("name")
+_TRAINING = "training"  # in a site's own state: the samples drawn so far, and the optimizer's state
 
 
 class Site:
@@ -37,7 +43,7 @@ class Site:
         return f"Site({self.name!r})"
 
     def __fingerprint__(self) -> object:
-        return self.name, self._shard and self._shard.key, self.state.data
+        return self.name, self._shard and self._shard.key, self.drawn, self.state.data
 
     @property
     def samples(self) -> int:
@@ -46,15 +52,16 @@ class Site:
     @property
     def drawn(self) -> int:
         """The samples that it has trained on so far."""
-        return self.state.get(_TRAINING, (0,))[0]
+        return self._run.own_states[self.name].get(_TRAINING, (0,))[0]
 
     @property
     def state(self) -> State:
-        return self._run.state(self.name)
+        return self._run.states[self.name]
 
     def send(self, to: "Site", value: Value) -> Event:
         """The event fires when the value has arrived, with the value."""
-        expect(to, Site, _A_SITE)
+        if type(to) is not Site:
+            expect(to, Site, _A_SITE)
         return self._transfers.send(self.name, to.name, value)
 
     def transmit(self, to: "Site", size: float, kind: str, value: Any = None) -> Any:
@@ -74,13 +81,15 @@ class Site:
         note_size: float = 0,
     ) -> Event:
         """Send the value to each peer, and get theirs of the same `tag`. With a `note`, each is a pair."""
-        names = tuple([peer.name for peer in peers])
+        names = tuple(map(_NAME, peers))
         return self._transfers.swap(self.name, names, value, tag, direct, note, note_size)
 
     def uploaded(self, to: "Site") -> Value | None:
         """What `to` decoded of the last model that this site uploaded or swapped. None without a codec."""
         base = self._transfers.differences and self._transfers.differences.base(self.name, to.name)
-        return base.here if base else None
+        if base:
+            arrive(self.name, base.there, base.there)
+        return base and base.there
 
     def compute(self, seconds: float, kind: str, value: Any = None) -> Event:
         """Occupy this site's machine, after any jobs that it already has."""
@@ -99,13 +108,13 @@ class Site:
 
         Each step follows `hook(gradient, weights, *vectors, **parameters)` in place of the gradient.
         """
-        run, shard, record, state = self._run, self._shard, self._run.record, self.state
+        run, shard, record, state = self._run, self._shard, self._run.record, self._run.own_states[self.name]
         expect(work, Work, "work, such as settings.local or netsim.Work(steps=5)")
         work.check()
         start, *given = versions(self.name, (model, *values))
-        if start.length != run.models.form.length:
+        if start._form.length != run.models.form.length:
             raise ValueError("only a whole model can be trained")
-        if not self.samples:
+        if not (shard and shard.count):
             raise RunError(f"{self.name} has no samples to train on")
         if record.halted:
             return Never(run.env)
@@ -150,7 +159,7 @@ class Site:
         value: Value = cache.derive(key, given, None, self.name, form, weight)
         if cache.real:
             # At once, while the function's closure is as it was hashed, and its caller is in the traceback.
-            vector = np.asarray(function(*cache.vectors(given), **parameters))
+            vector = np.asarray(_call(function, parameters, *cache.vectors(given)))
             if vector.shape != (form.length,):
                 raise ValueError(
                     f"`map` needs a flat vector of {form.length:,} numbers, and got the shape {vector.shape}; "
@@ -163,12 +172,17 @@ class Site:
         """What `function(*vectors, **parameters)` returns here: a few numbers."""
         return read(self._run, function, versions(self.name, values), parameters)
 
-    def combine(self, values: Sequence[Value], coefficients: Sequence[float]) -> Value:
-        """The sum of each value times its coefficient, of the first one's kind and samples."""
+    def combine(
+        self, values: Sequence[Value], coefficients: Sequence[float], kind: str | None = None
+    ) -> Value:
+        """The sum of each value times its coefficient, with the first one's samples."""
         given = versions(self.name, values)
         if len(coefficients) != len(given):
             raise ValueError(f"there are {len(given)} values and {len(coefficients)} coefficients")
-        return self._run.models.combine(self.name, given, list(map(float, coefficients)), given[0]._weight)
+        total = self._run.models.combine(self.name, given, coefficients, given[0]._weight)
+        if self._transfers.differences:
+            total._form = total._form._replace(kind=kind or _kind_of_sum(given, coefficients))
+        return total
 
     def split(self, value: Value, parts: int) -> list[Value]:
         """Slices of nearly equal length."""
@@ -198,7 +212,7 @@ class Site:
             def when_training() -> Callable[..., Any]:
                 if _key_of(hook, parameters) != key:
                     raise RunError(
-                        "what a gradient's hook uses changed after `train`; pass it as a parameter"
+                        f"what a hook uses changed after `train`; pass it as a parameter. {_OWN_GENERATOR}"
                     )
                 trained = [vector[:count] for vector in vectors]
                 return lambda gradient, weights: hook(gradient, weights, *trained, **parameters)
@@ -220,13 +234,37 @@ class Site:
 def read(run: Runtime, function: Callable[..., Any], given: list[Value], parameters: dict[str, Any]) -> Any:
     name, key = getattr(function, "__name__", "a function"), run.cache.keyed and _key_of(function, parameters)
     # A copy, since the caller may change what it gets, and other runs get it too.
-    return deepcopy(run.cache.read(name, key, given, partial(function, **parameters)))
+    return deepcopy(run.cache.read(name, key, given, partial(_call, function, parameters)))
+
+
+def _call(function: Callable[..., Any], parameters: dict[str, Any], *vectors: np.ndarray) -> Any:
+    """A run that already knows the result skips the call, so the call must leave no trace."""
+    # Dask's threads share torch's generator with each other's training.
+    torch = sys.modules.get("torch") if threading.current_thread() is threading.main_thread() else None
+
+    def traces() -> object:
+        _, keys, *rest = np.random.get_state()
+        generators = random.getstate(), bytes(keys), rest, torch and bytes(torch.get_rng_state().numpy())  # type: ignore[arg-type]
+        return _key_of(function, parameters), generators
+
+    before, result = traces(), function(*vectors, **parameters)
+    if traces() != before:
+        raise ValueError(f"the function changed something outside itself. {_OWN_GENERATOR}")
+    return result
 
 
 def _key_of(function: Callable[..., Any], parameters: dict[str, Any]) -> str:
     if not callable(function):
         raise TypeError(f"it needs a function first, not {type(function).__name__}")
     return fingerprint((function, parameters))
+
+
+def _kind_of_sum(values: list[Value], coefficients: Sequence[float]) -> str | None:
+    kinds = [value._form.kind for value in values]
+    if not {"model", "difference"}.issuperset(kinds):
+        return "state" if set(kinds) == {"state"} else None
+    models = sum(share for share, kind in zip(coefficients, kinds, strict=True) if kind == "model")
+    return {0.0: "difference", 1.0: "model"}.get(round(models, 6))
 
 
 def _slice(vector: np.ndarray, start: int, stop: int) -> np.ndarray:

@@ -78,26 +78,28 @@ def maker(value: Value) -> str:
     return next(iter(value._at))
 
 
-def arrive(site: str, value: Value, version: Value) -> None:
+def arrive(site: str, value: Value, version: Value, _event: object = None) -> None:
     value._at[site] = None if version is value else version
 
 
 def versions(site: str, values: Sequence[Value], in_the_clear: bool = True) -> list[Value]:
     """The values as this site has them. One that never arrived would give too short a time, and no sign."""
-    try:
-        found = [value._at[site] or value for value in values]
-    except (AttributeError, KeyError):
-        for value in values:
+    found = []
+    for value in values:
+        try:
+            version = value._at[site]
+        except (AttributeError, KeyError):
             expect(value, Value, "a model")
-            if not holds(site, value):
+            if EVERYWHERE not in value._at:
                 raise ValueError(
                     f"{site} does not have this model, which {maker(value)} made; `yield` a `send` to it first"
                 ) from None
-        found = [value._at.get(site) or value for value in values]
-    if in_the_clear:
-        for version in found:
-            if version._form.kind is CIPHERTEXT:
-                raise ValueError(f"{site} has no secret key, so it can only average encrypted models")
+            version = None
+        if version is None:
+            version = value
+        if version._form.kind is CIPHERTEXT and in_the_clear:
+            raise ValueError(f"{site} has no secret key, so it can only average encrypted models")
+        found.append(version)
     return found
 
 

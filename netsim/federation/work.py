@@ -16,7 +16,7 @@ class Work(NamedTuple):
     samples: int = 0
 
     def check(self) -> None:
-        if sorted(self)[:2] != [0, 0] or type(max(self)) is not int or not any(self):
+        if self.count(0) != 2 or type(amount := sum(self)) is not int or amount < 0:
             raise ValueError(f"{self} needs one whole number above zero")
 
     def drawn(self, shard_size: int, batch_size: int) -> int:

@@ -45,7 +45,7 @@ def by_owner(content: bytes) -> dict[str, Tensors]:
     from safetensors.numpy import load
 
     parts: dict[str, Tensors] = {}
-    for key, array in load(content).items():
+    for key, array in sorted(load(content).items()):
         owner, _, name = key.rpartition("/")
         parts.setdefault(owner, {})[name] = array
     if parts.keys() <= {"", EXTRACTOR}:

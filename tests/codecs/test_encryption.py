@@ -45,7 +45,7 @@ def test_charged_sizes_are_within_a_percent_of_serialized_ones(method, keys, blo
     count = int(blocks * method.slots)
     fresh = [secret.encrypt(np.full(count, value)) for value in (0.0, 1.0, -3.0)]
     assert method.size(count) == pytest.approx(sum(map(len, fresh[0].blocks)), rel=0.01)
-    assert method.size(count, summed=True) == pytest.approx(sum(map(len, public.add(fresh).blocks)), rel=0.01)
+    assert method.size(count) == pytest.approx(sum(map(len, public.add(fresh).blocks)), rel=0.01)
     assert method.secret_key_size == pytest.approx(len(secret.serialize()), rel=0.01)
     assert method.public_key_size == pytest.approx(len(public.serialize()), rel=0.01)
 

@@ -30,7 +30,7 @@ def test_headers_take_time_but_are_not_payload(play):
     assert play(simulation, [(0, "a", "b", 1e6)]) == pytest.approx([1 + (2 + 691) * 54e-6])
     assert simulation.bytes_sent == 1e6
     assert simulation.link_usage()["bytes"] == [1e6, 0]
-    assert simulation.link_usage()["utilisation"] == pytest.approx([1, 0], abs=1e-3)
+    assert simulation.link_usage()["utilisation"] == pytest.approx([1, 27 / 1502], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,23 @@ RANDOM = np.random.default_rng(0)
 # Each site's targets and features are standardised already, so scaling changes nothing.
 DATA = {name: RANDOM.normal(size=(rows, LENGTH)) for name, rows in (("a1", 8), ("a2", 12), ("a3", 20))}
 DATA = {name: (rows - rows.mean(0)) / rows.std(0) for name, rows in DATA.items()}
-CHAINS = {"none": [], "float16": ["float16"], "top-k": ["top-k"], "clip, top-k": ["clip", "top-k"]}
+CHAINS = {
+    "none": [],
+    "float16": ["float16"],
+    "top-k": ["top-k"],
+    "clip, top-k": ["clip", "top-k"],
+    "top-k, clip": ["top-k", "clip"],
+}
+
+
+LIMIT = 0.5
 
 
 class Clip(netsim.Codec):
+    """Softly, or equal magnitudes would leave top-k's choice to rounding."""
+
     def encode(self, values, random):
-        return np.clip(values, -0.05, 0.05)
+        return LIMIT * np.tanh(values / LIMIT)
 
 
 def make_data():
@@ -53,16 +64,18 @@ class Interpreter:
     def holders(self, indices):
         return [site for site in SITES if all(site in self.values[index] for index in indices)]
 
-    def coded(self, change):
+    def coded(self, change, pair=None):
         size = 4 * LENGTH
         for codec in self.chain:
             if codec == "clip":
-                change = np.clip(change, -0.05, 0.05)
+                change = LIMIT * np.tanh(change / LIMIT)
             elif codec == "float16":
                 change, size = change.astype(np.float16).astype(float), 2 * LENGTH
             else:
-                kept = np.argsort(-np.abs(change), kind="stable")[: math.ceil(0.4 * LENGTH)]
-                change, size = np.where(np.isin(np.arange(LENGTH), kept), change, 0), 8 * len(kept)
+                owed = change + (self.residuals.get(pair, 0) if pair else 0)
+                kept = np.argsort(-np.abs(owed), kind="stable")[: math.ceil(0.4 * LENGTH)]
+                change, size = np.where(np.isin(np.arange(LENGTH), kept), owed, 0), 8 * len(kept)
+                self.residuals[pair] = owed - change
         return change, size
 
     def send(self, source, to, index):
@@ -72,18 +85,15 @@ class Interpreter:
             to == "hub" or self.trainers[index] == source or (to, source) in self.copies
         )
         if self.chain and upload:
-            here, there, fresh = self.bases.get((source, to), (self.initial, self.initial, False))
-            change = model - here + (self.residuals.get((source, to), 0) if fresh else 0)
-            decoded, size = self.coded(change)
-            if "top-k" in self.chain and (to, source) in self.copies:
-                self.residuals[source, to] = change - decoded
+            here, there = self.bases.get((source, to), (self.initial, self.initial))
+            decoded, size = self.coded(model - here, (source, to))
             arrived = there + decoded
-            self.bases[source, to] = (here + decoded, arrived, False)
+            self.bases[source, to] = (model, arrived)
         elif self.chain:
             if self.downloads and (source, to) in self.copies:
                 decoded, size = self.coded(model - self.copies[source, to])
                 arrived = self.copies[source, to] + decoded
-            self.copies[source, to], self.bases[to, source] = arrived, (arrived, model, True)
+            self.copies[source, to], self.bases[to, source] = arrived, (arrived, model)
         self.values[index][to] = arrived
         self.bytes += size
 

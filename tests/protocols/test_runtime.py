@@ -203,6 +203,44 @@ def test_a_cancelled_task_leaves_no_state(play):
     assert play(body).state == str([("last", "quick"), ("late", "before"), ("quick", "quick")])
 
 
+def test_a_change_in_place_is_undone_and_training_is_kept_apart(play):
+    def body(fed, a, b):
+        def late():
+            a.state["array"] += 1
+            a.state["list"].append(1)
+            yield fed.wait(9)
+
+        a.state.update(array=np.zeros(1), list=[])
+        yield step(a, fed.initial_model())
+        yield fed.gather([late()], 1, quorum=0)
+        found = {"sum": a.state["array"][0] + len(a.state["list"])}
+        a.state.clear()
+        return found | {"drawn": a.drawn}
+
+    found = play(body)
+    assert (found["sum"], found.drawn) == (0, 10)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_function_may_not_draw_from_a_shared_generator(play, shared):
+    def body(fed, a, b):
+        generator = np.random.default_rng(0) if shared else np.random
+        yield fed.wait(1)
+        a.map(lambda vector: vector + generator.normal(), fed.initial_model())
+        return {}
+
+    assert "a seed of its own" in play(body)
+
+
+def test_a_difference_of_models_is_coded_as_one(play):
+    def body(fed, a):
+        update = yield step(a, fed.initial_model())
+        change = yield a.send(fed.coordinator, a.combine([update, fed.initial_model()], [1, -1]))
+        return {"sent": fed.coordinator.read(np.count_nonzero, change)}
+
+    assert play(body, 1, {"compression": "top-k", "keep": 0.05}).sent == 6
+
+
 def test_what_cannot_be_hashed_is_refused(play):
     def body(fed, a, b):
         lock = threading.Lock()

@@ -130,6 +130,23 @@ def test_results_are_reused_until_anything_changes(cli, declared, seconds, file,
         assert netsim.load(f"results/{folder}").summary.time_s[0] == number
 
 
+@pytest.mark.parametrize(
+    "seconds",
+    ["import glob; t = len(glob.glob('t*.py'))", "import importlib; t = importlib.import_module('t1').T"],
+)
+def test_what_could_read_unseen_is_always_run_again(cli, declared, seconds):
+    write(
+        "own.py",
+        f"def p(fed, s):\n    {seconds}\n    yield fed.wait(t)\n    fed.record(fed.initial_model())\n",
+    )
+    write("s.toml", tomli_w.dumps(declared({"name": "own.py:p"})))
+    for number, folder in ((1, "s"), (2, "s-2")):
+        for index in range(number):
+            write(f"t{index + 1}.py", f"T = {number}")
+        assert "cannot check" in cli("run", "s.toml", "--no-report").stdout
+        assert netsim.load(f"results/{folder}").summary.time_s[0] == number
+
+
 def test_a_function_has_one_fingerprint_in_every_process(cli, declared):
     write(
         "lib.py",

@@ -60,6 +60,8 @@ class Sending:
 
 
 class TcpTransport(Transport):
+    acknowledgements = HEADER / 2 / (SEGMENT + HEADER)
+
     def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts, settings: Tcp) -> None:
         super().__init__(clock, router, seed, hosts)
         self._settings = settings

@@ -147,6 +147,27 @@ def commands() -> None:
     )
 
 
+def over_tcp() -> None:
+    def star(agencies: int, size: str, rounds: int, **network: str) -> dict:
+        homes = {"bandwidth": {"low": "5 Mbit/s", "high": "100 Mbit/s"}, "hub_bandwidth": "1 Gbit/s"}
+        links = homes | {"latency": {"low": "5 ms", "high": "80 ms"}, "transport": "tcp"} | network
+        protocol = {"name": "synchronized", "rounds": rounds}
+        return declared(agencies) | {"network": links, "model": {"size": size}, "protocol": protocol}
+
+    fast = {"bandwidth": "10 Gbit/s", "hub_bandwidth": "10 Gbit/s", "latency": "50 ms"}
+    cases = {
+        "10 agencies, 1 MB, 20 rounds": star(10, "1 MB", 20),
+        "1,000 agencies, 1 MB, one round": star(1000, "1 MB", 1),
+        "10,000 agencies, 1 MB, one round": star(10_000, "1 MB", 1),
+        "10,000 agencies, 20 MB, an unlimited hub": star(10_000, "20 MB", 1, hub_bandwidth="unlimited"),
+        "10 agencies, 14 GB, 100 rounds": star(10, "14 GB", 100),
+        "The same at 10 Gbit/s": star(10, "14 GB", 100, **fast),
+        "The same under BBR with 0.1% loss": star(10, "14 GB", 100, **fast, congestion="bbr", loss="0.1%"),
+    }
+    in_python(cases["1,000 agencies, 1 MB, one round"])  # fills numba's cache
+    show("Over TCP", [{"case": name} | in_python(scenario) for name, scenario in cases.items()])
+
+
 def scaling() -> None:
     rows = []
 
@@ -184,6 +205,7 @@ def main(arguments: list[str] | None = None) -> None:
     if "NETSIM_DATA" in os.environ:
         os.environ["NETSIM_DATA"] = str(Path(os.environ["NETSIM_DATA"]).resolve())
     commands()
+    over_tcp()
     scaling()
     if options.separate:
         print(f"\nThe sweep's tables equal those of 20 separate runs: {same_as_separate_runs()}")

@@ -66,14 +66,14 @@ class Processes:
         events = [self.start(task, undo) for task, undo in zip(tasks, undos, strict=True)]
         if outer is not None:
             outer += [partial(_take_back, undo) for undo in undos]
-        quorate, complete, answered = env.event(), env.event(), 0
+        quorate, complete, answered, asked = env.event(), env.event(), 0, len(events)
 
         def count(_: object) -> None:
             nonlocal answered
             answered += 1
             if answered == quorum:
                 quorate.succeed()
-            if answered == len(events):
+            if answered == asked:
                 complete.succeed()
 
         for event in events:
@@ -89,6 +89,8 @@ class Processes:
         for event, undo in zip(events, undos, strict=True):
             if not event.triggered:
                 _take_back(undo)
+            elif outer is None:
+                undo.clear()  # It can no longer be undone, and would keep old models alive.
         return results
 
     def _forget(self, process: Any) -> None:

@@ -94,5 +94,6 @@ class Runtime:
 
     def _cancellable(self, event: Any) -> Any:
         if self.processes.cancellable and (undo := self.processes.undo_list()) is not None:
-            undo.append(event.cancel)
+            # With its callbacks, a cancelled event and its task would keep each other, and their models, alive.
+            undo += [event.callbacks.clear, event.cancel]
         return event

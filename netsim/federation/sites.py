@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import pairwise
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,17 +25,17 @@ from netsim.fingerprints import fingerprint
 
 _A_SITE = "a site, such as fed.site(name)"
 _OWN_GENERATOR = "To draw random numbers, pass each call a seed of its own, for np.random.default_rng(seed)"
-_NAME = attrgetter("name")
 _TRAINING = "training"  # in a site's own state: the samples drawn so far, and the optimizer's state
 
 
 class Site:
-    __slots__ = ("_features", "_rows", "_run", "_shard", "_transfers", "name")
+    __slots__ = ("_features", "_peers", "_rows", "_run", "_shard", "_transfers", "name")
 
     def __init__(self, run: Runtime, transfers: Transfers, name: str) -> None:
         self._run, self._transfers, self.name = run, transfers, name
         self._rows: Any = run.setup.shards.get(name)  # even those with labels of its own
         self._shard: Any = self._rows and data.usable(self._rows)
+        self._peers: tuple[tuple[Site, ...], tuple[str, ...]] = (), ()  # of the last swap
         self._features: data.Shard | None = None
 
     def __repr__(self) -> str:
@@ -81,7 +80,9 @@ class Site:
         note_size: float = 0,
     ) -> Event:
         """Send the value to each peer, and get theirs of the same `tag`. With a `note`, each is a pair."""
-        names = tuple(map(_NAME, peers))
+        if peers is not self._peers[0]:
+            self._peers = tuple(peers), tuple(peer.name for peer in peers)
+        names = self._peers[1]
         return self._transfers.swap(self.name, names, value, tag, direct, note, note_size)
 
     def uploaded(self, to: "Site") -> Value | None:

@@ -194,7 +194,7 @@ class Node:
         self._use(mixer.weights[agency.name])
 
     def _use(self, weights: dict[str, float]) -> None:
-        self._peers = list(map(self._fed.site, weights))
+        self._peers = tuple(map(self._fed.site, weights))
         self.row = [1 - sum(weights.values()), *weights.values()]
 
     def iterate(self, vote: int | None = None, vote_size: int = 0) -> Process:

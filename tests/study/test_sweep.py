@@ -113,6 +113,37 @@ def test_a_diverged_point_is_a_row_and_the_others_go_on(small):
     assert "finite" in summary.reason[0]
 
 
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        {"name": "synchronized", "quorum": 2, "compression": "top-k", "compress_download": True},
+        {"name": "synchronized", "deadline": "0.3 s"},
+        {"name": "gossip", "compression": "int8"},
+        {"name": "gossip"},
+    ],
+)
+def test_memory_is_flat_over_rounds_without_the_collector(small, monkeypatch, protocol):
+    import gc
+
+    from netsim.federation import Value
+    from netsim.federation.record import Record
+
+    alive, add = {}, Record.add
+
+    def counting(self, snapshot, turn, evaluate):
+        add(self, snapshot, turn, evaluate)
+        if turn in (10, 60):
+            alive[turn] = sum(
+                issubclass(type(each), Value) and each._vector is not None for each in gc.get_objects()
+            )
+
+    monkeypatch.setattr(Record, "add", counting)
+    agencies = {"count": 3, "compute": ["1000 samples/s", "100 samples/s", "10 samples/s"]}
+    gc.collect()
+    netsim.run(small(protocol | {"rounds": 60}, agencies=agencies))
+    assert 0 < alive[60] <= alive[10] + 10
+
+
 def test_memory_holds_no_old_models(small):
     import gc
 

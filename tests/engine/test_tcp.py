@@ -179,6 +179,22 @@ def test_stepping_over_keeps_what_loss_traces_and_acknowledgements_cost(play, li
     assert stepped == pytest.approx(played, rel=0.2)
 
 
+def test_hystart_leaves_slow_start_before_a_deep_queue_fills(play):
+    simulation = fan_in([0.025, 0.025], 2e7, buffer=Buffer(5))
+    # Doubling until the send buffer stopped it would leave over a second of packets in the queue.
+    _, bystander = play(simulation, [(0, "a0", "hub", 1e7), (2, "a1", "hub", 1000)])
+    assert 0.075 < bystander - 2 < 0.3
+
+
+def test_bbr_pauses_for_a_fifth_of_a_second_in_every_ten(play):
+    def seconds(packets):
+        simulation = pair(10 * ONE_PACKET_A_MILLISECOND, 0.005, congestion="bbr", patience=NEVER_STEP_OVER)
+        return play(simulation, [(0, "a", "b", packets * SEGMENT)])[0]
+
+    # The first 8 s of packets meet no pause. The next 100 s meet ten, and otherwise keep the wire full.
+    assert seconds(1.08e6) - seconds(8e4) == pytest.approx(100 + 10 * 0.2, abs=0.5)
+
+
 def test_a_transfer_that_is_stepped_over_gives_way_to_short_ones(play):
     simulation = fan_in([0.001, 0.001], ONE_PACKET_A_MILLISECOND)
     short = [(10 * n, "a1", "hub", 1000 * SEGMENT) for n in range(1, 51)]

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from netsim.checksums import digest
 from netsim.collector import rare_collections
 from netsim.errors import InputError, some
 from netsim.federation.cache import Answers
@@ -50,7 +51,11 @@ def run_study(
     with ExitStack() as stack:
         stack.enter_context(rare_collections())
         store = folder and stack.enter_context(
-            claim(folder, described | {"study": study.identity()}, or_next=or_next)
+            claim(
+                folder,
+                described | {"study": digest(study.identity(), described["versions"])},
+                or_next=or_next,
+            )
         )
         damaged = store.damaged() if store else []
         if store and store.finished and not damaged:

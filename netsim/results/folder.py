@@ -154,7 +154,7 @@ def _occupant(folder: Path, study: str) -> str | None:
     try:
         stored = _read_manifest(folder)
     except InputError:
-        return f"has a {_MANIFEST} that is damaged, or is not one that this netsim can read"
+        return f"holds other files, or a damaged {_MANIFEST}"
     if stored["format"] != FORMAT:
         return "holds the results of an earlier netsim"
     if stored["study"] != study or integrity.changed_files(Path(), stored.get("read", {})):

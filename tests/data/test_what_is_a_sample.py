@@ -18,7 +18,7 @@ def held(tmp_path):
     def held(frame, seed=0):
         frame.to_csv(tmp_path / "rows.csv", index=False)
         data = load(DataSettings(path=tmp_path / "rows.csv", target="y"), seed)
-        return np.isin(np.arange(len(frame)), data.test.rows)
+        return np.isin(np.arange(len(frame)), data.test.ids)
 
     return held
 

@@ -72,7 +72,7 @@ def test_a_model_that_works_only_on_the_cpu_trains_there(cards, monkeypatch, toy
     # Like a GPU's tensors, those of the meta device do not mix with the CPU's.
     monkeypatch.setattr(devices, "_working_gpu", lambda: torch.device("meta"))
     monkeypatch.setattr(
-        "netsim.learning.neural.layout.Flattening.read", lambda self, _: torch.zeros(self.length)
+        "netsim.learning.neural.flattening.Flattening.read", lambda self, _: torch.zeros(self.length)
     )
     data = toy()
     with pytest.warns(UserWarning, match=r"training on the CPU.*test_devices\.py, line \d+.*torch\.zeros"):

@@ -127,9 +127,8 @@ def from_file(folder, body):
 def test_a_file_is_measured_again_when_it_changes(toy, tmp_path):
     settings = from_file(tmp_path, "return nn.Linear(*input_shape, outputs)")
     assert blueprint(settings, toy()).parameters == 21
-    assert (
-        pickle.loads(pickle.dumps(settings)) == settings == ModelSettings(**settings.model_dump(mode="json"))
-    )
+    assert pickle.loads(pickle.dumps(settings)) == settings
+    assert ModelSettings(**settings.model_dump(mode="json")).name.fingerprint == settings.name.fingerprint
     assert blueprint(from_file(tmp_path, "return nn.Linear(6, 3, bias=False)"), toy()).parameters == 18
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def rare_collections() -> Iterator[None]:
     """A run makes millions of small objects that live long, and the usual pace would walk them over and over."""
     usual = gc.get_threshold()
-    gc.set_threshold(max(usual[0], 1_000_000) if usual[0] else 0, *usual[1:])
+    gc.set_threshold(max(usual[0], 200_000) if usual[0] else 0, *usual[1:])
     try:
         yield
     finally:

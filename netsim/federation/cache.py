@@ -6,6 +6,7 @@ Numbers leave a value only by keyed reads, so a run whose reads are all known ne
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, Literal, TypeVar
 
 from netsim.checksums import digest
@@ -18,6 +19,7 @@ Mode = Literal["timing", "replay", "real"]
 Answers = dict[str, Any]
 """What reads have returned, by key. Points of a sweep share one."""
 
+_SERIAL = attrgetter("_serial")
 _PENDING, _DROPPED = object(), object()
 
 
@@ -61,7 +63,7 @@ class Cache:
         value = make(key_of(operation, parents) if self.keyed else "", len(self.parents), form, weight, site)
         self._trained |= make is Update
         # Provenance follows only what descends from a training.
-        self.parents.append([parent._serial for parent in parents] if self._trained else ())
+        self.parents.append(tuple(map(_SERIAL, parents)) if self._trained else ())
         if self.real and compute is not None:
             if _any_pending(parents):
                 value._vector = _PENDING

@@ -13,12 +13,8 @@ from netsim.federation.values import Value
 from netsim.learning import Score
 from netsim.results.outcome import Row
 
-
-class Training(NamedTuple):
-    serial: int
-    stage: int
-    site: str
-    shard: Shard
+Training = tuple[int, int, str, Shard]
+"""The serial number of the update, the stage, the site, and what it trained on."""
 
 
 class Snapshot(NamedTuple):
@@ -84,8 +80,8 @@ class Record:
         first = _first_descendants(self._cache.parents, self._recorded)
         final = _first_descendants(self._cache.parents, self._recorded[-1:])
         for training in self.trainings:
-            if final[training.serial] == 0:
-                yield training, self._turns[first[training.serial]]
+            if final[serial := training[0]] == 0:
+                yield training, self._turns[first[serial]]
 
     def halt(self) -> None:
         if not self.halted:

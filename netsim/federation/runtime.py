@@ -37,7 +37,8 @@ class State(UserDict):
         return item
 
     def __setitem__(self, key: Hashable, item: Any) -> None:
-        self._use(key)
+        if self._last_users or self._processes.cancellable:
+            self._use(key)
         self.data[key] = item
 
     def __delitem__(self, key: Hashable) -> None:
@@ -81,19 +82,21 @@ class Runtime:
     def transmit(self, source: str, to: str, size: float, kind: str, value: Any = None) -> Any:
         if self.record.halted:
             return Never(self.env)
-        return self._cancellable(self.simulation.send(source, to, size, kind, value))
+        transfer = self.simulation.send(source, to, size, kind, value)
+        return self._cancellable(transfer) if self.processes.cancellable else transfer
 
     def compute(self, site: str, seconds: float, kind: str, value: Any = None) -> Any:
         if self.record.halted:
             return Never(self.env)
-        return self._cancellable(self.simulation.compute(site, seconds, kind, value))
+        job = self.simulation.compute(site, seconds, kind, value)
+        return self._cancellable(job) if self.processes.cancellable else job
 
     def is_up(self, site: str) -> bool:
         """Whether the site runs, and the coordinator, if there is one, can reach it."""
         return not self.setup.layout.outages or self.simulation.is_up(self.hub or site, site)
 
     def _cancellable(self, event: Any) -> Any:
-        if self.processes.cancellable and (undo := self.processes.undo_list()) is not None:
+        if (undo := self.processes.undo_list()) is not None:
             # With its callbacks, a cancelled event and its task would keep each other, and their models, alive.
             undo += [event.callbacks.clear, event.cancel]
         return event

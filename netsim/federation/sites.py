@@ -15,7 +15,6 @@ from simpy import Event
 from netsim import data
 from netsim.errors import RunError
 from netsim.federation.models import Correction
-from netsim.federation.record import Training
 from netsim.federation.runtime import Never, Runtime, State
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.transfers import Transfers
@@ -29,13 +28,14 @@ _TRAINING = "training"  # in a site's own state: the samples drawn so far, and t
 
 
 class Site:
-    __slots__ = ("_features", "_peers", "_rows", "_run", "_shard", "_transfers", "name")
+    __slots__ = ("_features", "_peers", "_price", "_rows", "_run", "_shard", "_transfers", "name")
 
     def __init__(self, run: Runtime, transfers: Transfers, name: str) -> None:
         self._run, self._transfers, self.name = run, transfers, name
         self._rows: Any = run.setup.shards.get(name)  # even those with labels of its own
         self._shard: Any = self._rows and data.usable(self._rows)
         self._peers: tuple[tuple[Site, ...], tuple[str, ...]] = (), ()  # of the last swap
+        self._price: tuple[object, object, int, float] = self, None, 0, 0  # of the last work, on that shard
         self._features: data.Shard | None = None
 
     def __repr__(self) -> str:
@@ -110,31 +110,28 @@ class Site:
         Each step follows `hook(gradient, weights, *vectors, **parameters)` in place of the gradient.
         """
         run, shard, record, state = self._run, self._shard, self._run.record, self._run.own_states[self.name]
-        expect(work, Work, "work, such as settings.local or netsim.Work(steps=5)")
-        work.check()
+        if work is not self._price[0] or shard is not self._price[1]:
+            self._price = work, shard, *self._samples_and_seconds(work)
+        _, _, samples, seconds = self._price
         start, *given = versions(self.name, (model, *values))
         if start._form.length != run.models.form.length:
             raise ValueError("only a whole model can be trained")
-        if not (shard and shard.count):
-            raise RunError(f"{self.name} has no samples to train on")
         if record.halted:
             return Never(run.env)
         if run.models.extractor and self._features is not shard:
             self._extract_features()
         correction = self._correction(hook, given, parameters) if hook else None
-        samples = work.drawn(shard.count, run.stage.training.batch_size)
         position, optimizer = state.data.get(_TRAINING, (0, None))
         update, optimizer = run.models.train(self.name, start, optimizer, shard, position, work, correction)
         state[_TRAINING] = position + samples, optimizer
-        record.trainings.append(Training(update._serial, run.number, self.name, shard))
-        per_sample = seconds_per_sample(run.setup.speeds[self.name], run.models.blueprint)
-        job = run.compute(self.name, samples * per_sample, "train", update)
+        record.trainings.append((update._serial, run.number, self.name, shard))
+        job = run.compute(self.name, seconds, "train", update)
 
         def count(_: object) -> None:
             record.samples_trained += samples
 
         job.callbacks.append(count)
-        if (undo := run.processes.undo_list()) is not None:
+        if run.processes.cancellable and (undo := run.processes.undo_list()) is not None:
             undo.append(lambda: None if job.triggered else run.cache.drop(update))
         return job
 
@@ -202,6 +199,15 @@ class Site:
     def random_vector(self) -> Value:
         """Seeded normal draws of the model's length, other ones at each site."""
         return self._run.models.random_vector(self.name)
+
+    def _samples_and_seconds(self, work: Work) -> tuple[int, float]:
+        expect(work, Work, "work, such as settings.local or netsim.Work(steps=5)")
+        work.check()
+        if not self.samples:
+            raise RunError(f"{self.name} has no samples to train on")
+        run = self._run
+        samples = work.drawn(self.samples, run.stage.training.batch_size)
+        return samples, samples * seconds_per_sample(run.setup.speeds[self.name], run.models.blueprint)
 
     def _correction(
         self, hook: Callable[..., Any], given: list[Value], parameters: dict[str, Any]

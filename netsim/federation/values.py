@@ -109,8 +109,9 @@ def common_holders(values: Sequence[Value]) -> list[str]:
         raise ValueError("there are no models to work on")
     holders = None
     for value in values:
-        expect(value, Value, "a model")
-        if EVERYWHERE not in value._at:
+        if not isinstance(value, Value):
+            expect(value, Value, "a model")
+        if EVERYWHERE not in value._at and not (holders and len(holders) == 1 and holders[0] in value._at):
             holders = [site for site in holders or value._at if site in value._at]
             if not holders:
                 raise ValueError(

@@ -15,7 +15,7 @@ from netsim.federation.record import Row, Snapshot
 from netsim.federation.runtime import Runtime
 from netsim.federation.sites import Site, read
 from netsim.federation.transfers import Transfers
-from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Value, arrive, common_holders, versions
+from netsim.federation.values import CIPHERTEXT, Value, arrive, common_holders, versions
 from netsim.federation.work import Work, drawn_count, pieces
 from netsim.fingerprints import fingerprint
 from netsim.seeds import stream
@@ -218,7 +218,7 @@ class Federation:
             raise ValueError("these values differ in length")
         made = make(first, given)
         for site in holders:
-            if site not in (first, EVERYWHERE):
+            if site != first:
                 own = versions(site, values, in_the_clear=False)
                 arrive(site, made, made if own == given else make(site, own))
         return made

@@ -1,5 +1,6 @@
 """The keys that several protocols share."""
 
+from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
@@ -33,12 +34,12 @@ class ProtocolSettings(Settings):
     """Whether agencies get the model from the coordinator, or else start with their own."""
     needs_data: ClassVar[bool] = True
 
-    def run(self, fed: Any) -> Process:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, fed: Any) -> Process: ...
 
+    @abstractmethod
     def estimate_work(self, setup: Any, stage: Any) -> Any:
         """The `Workload` that it will ask of the simulator, found in time that does not grow with it."""
-        raise NotImplementedError
 
     def check(self, setup: Any, stage: Any, timing_only: bool) -> None:
         """Raise `InputError` if this protocol cannot run as the rest of the scenario has it."""

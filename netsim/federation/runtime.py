@@ -16,6 +16,7 @@ from netsim.federation.record import Record
 from netsim.federation.values import Value
 
 _ABSENT = object()
+_CHANGES_IN_PLACE = (list, dict, set, np.ndarray)
 
 
 class Never(Event):
@@ -32,7 +33,7 @@ class State(UserDict):
         self._last_users: dict[Hashable, object] = {}
 
     def __getitem__(self, key: Hashable) -> Any:
-        if isinstance(item := self.data[key], list | dict | set | np.ndarray):  # which can change in place
+        if isinstance(item := self.data[key], _CHANGES_IN_PLACE):
             self._use(key)
         return item
 
@@ -51,7 +52,7 @@ class State(UserDict):
             self._last_users[key] = undo
             if undo is not None:
                 before = self.data.get(key, _ABSENT)
-                mutable = isinstance(before, list | dict | set | np.ndarray)
+                mutable = isinstance(before, _CHANGES_IN_PLACE)
                 undo.append(partial(self._put_back, key, before.copy() if mutable else before, undo))
 
     def _put_back(self, key: Hashable, item: Any, user: object) -> None:

@@ -74,11 +74,11 @@ class Clock(simpy.Environment):
 
         With `until`, it steps on until that has happened, which is faster than a call for each step.
         """
-        queue, revoked, settle_flows = self._queue, self._revoked, self.settle_flows
+        queue, revoked, settle_flows, never = self._queue, self._revoked, self.settle_flows, math.inf
         while True:
-            time = queue[0][0] if queue else math.inf
+            time = queue[0][0] if queue else never
             if time > self._now and (due := settle_flows(self._now)) <= time:
-                if due == math.inf:
+                if due == never:
                     raise EmptySchedule
                 self._now = due
                 self.finish_flows(due)

@@ -10,35 +10,32 @@ from netsim.engine.transport import Message, Transport
 
 
 class Lane:
-    """A route's only channel, if nothing but other traffic can change how long a message takes."""
+    """A channel that a message can book whole, with no call to the solver, for as long as it is alone."""
 
-    __slots__ = ("booked", "channel", "until")
+    __slots__ = ("booked", "capacity", "channel", "shared", "until")
     booked: Message  # the last that had it to itself
 
     def __init__(self, channel: Channel) -> None:
-        self.channel = channel
+        self.channel, self.capacity = channel, channel.capacity
         self.until = 0.0  # when that message is all sent
+        self.shared = True  # whether the channel may have flows
 
 
 class IdealTransport(Transport):
     def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts) -> None:
         super().__init__(clock, router, seed, hosts)
-        self._channels_of: dict[Route, list[Channel]] = {}
         self._lanes: dict[Channel, Lane] = {}
-        self._lane_of: dict[Route, Lane | None] = {}
 
     def start_all(self, messages: list[Message]) -> None:
-        now, lane_of = self._clock._now, self._lane_of
+        now = self._clock._now
         for message in messages:
             route = message.route
-            try:
-                lane = lane_of[route]
-            except KeyError:
-                lane = lane_of[route] = self._find_lane(route)
-            if lane and lane.until <= now and not lane.channel.flows:
+            if (lane := route.lane) is None:
+                lane = route.lane = self._find_lane(route)
+            if lane and lane.until <= now and not (lane.shared and lane.channel.flows):
                 # Alone on its lane, it needs no sharing. This is undone if company comes.
-                lane.booked = message
-                lane.until = sent = now + message.size / lane.channel.capacity
+                lane.booked, lane.shared = message, False
+                lane.until = sent = now + message.size / lane.capacity
                 route.payload += message.size
                 message.end = end = sent + route.latency
                 message.receiver.expect(end)
@@ -46,7 +43,7 @@ class IdealTransport(Transport):
                 self.start(message)
 
     def stop(self, message: Message) -> float:
-        lane = self._lane_of.get(message.route)
+        lane = message.route.lane
         if lane and lane.until > self._clock.now and lane.booked is message:
             self._unbook(lane)
         return super().stop(message)
@@ -56,13 +53,14 @@ class IdealTransport(Transport):
 
     def _transmit(self, message: Message) -> None:
         route, fluid, now = message.route, self._fluid, self._clock._now
-        channels = self._channels_of.get(route)
-        if channels is None:
-            channels = self._channels_of[route] = fluid.channels((*route.hops, route.src, route.dst))
+        if (channels := route.channels) is None:
+            channels = route.channels = fluid.channels((*route.hops, route.src, route.dst))
         if lanes := self._lanes:
             for channel in channels:
-                if channel in lanes and lanes[channel].until > now:
-                    self._unbook(lanes[channel])
+                if lane := lanes.get(channel):
+                    lane.shared = True
+                    if lane.until > now:
+                        self._unbook(lane)
         if route.traced:
             fluid.follow_traces(route)
         if channels:
@@ -76,19 +74,20 @@ class IdealTransport(Transport):
     def _drained(self, message: Message) -> None:
         self._account(message, 0.0)
         route = message.route
-        message.end = self._clock._now + (self._jitter(route) if route.jittery else route.latency)
-        message.receiver.expect(message.end)
+        message.end = end = self._clock._now + (self._jitter(route) if route.jittery else route.latency)
+        message.receiver.expect(end)
 
-    def _find_lane(self, route: Route) -> Lane | None:
+    def _find_lane(self, route: Route) -> Lane | bool:
+        """A route has one if nothing but other traffic can change how long a message takes."""
         wires, hosts = self._fluid.channels(route.hops), self._fluid.channels((route.src, route.dst))
         if len(wires) != 1 or hosts or self._overhead or route.fragile or route.traced or route.jittery:
-            return None
+            return False
         return self._lanes.setdefault(wires[0], Lane(wires[0]))
 
     def _unbook(self, lane: Lane) -> None:
         """Turns the message that had a lane to itself into an ordinary flow."""
         message = lane.booked
-        message.unsent = min((lane.until - self._clock.now) * lane.channel.capacity, message.size)
+        message.unsent = min((lane.until - self._clock.now) * lane.capacity, message.size)
         message.route.payload -= message.unsent
         message.end = math.inf
         message.receiver.retract()

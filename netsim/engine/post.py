@@ -99,6 +99,7 @@ class Post:
         self.counted = 0.0  # foreground bytes, but for those in the inboxes of unfinished swaps
         self.messages = 0
         self.log: list[Message] = []
+        self.cancelled: set[Message] = set()  # of those
         self._router = router
         self.transport = transport
         self._trace = trace
@@ -125,8 +126,9 @@ class Post:
         if src == dst:
             transfer.expect(self.clock.now)
         else:
-            message = Message().fill(self._router.route(src, dst), size, kind, self.clock._now, transfer)
-            transfer.message = message
+            transfer.message = message = Message()
+            message.route, message.size, message.kind = self._router.route(src, dst), size, kind
+            message.start, message.end, message.receiver = self.clock._now, math.inf, transfer
             self.messages += 1
             if self._trace:
                 self.log.append(message)
@@ -160,7 +162,9 @@ class Post:
             inbox = inboxes.get(route.dst)
             if inbox is None:
                 inbox = inboxes[route.dst] = Swap(self, route.dst, tag)
-            message = Message().fill(route, size, kind, now, inbox)
+            message = Message()
+            message.route, message.size, message.kind = route, size, kind
+            message.start, message.end, message.receiver = now, math.inf, inbox
             inbox.messages.append(message)
             inbox.payloads[src] = payload
             messages.append(message)
@@ -197,7 +201,8 @@ class Post:
         if message.end > self.clock.now:
             message.size = self.transport.stop(message)
             message.end = self.clock.now
-            message.cancelled = True
+            if self._trace:
+                self.cancelled.add(message)
         message.receiver = None
         if not background:
             self.counted += message.size

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from netsim.engine.specs import Link, RateTrace, Target
 from netsim.errors import InputError, RunError
@@ -34,13 +34,17 @@ class Route:
     """The hops from `src` to `dst`, and a tally of what has been sent along them."""
 
     __slots__ = (
-        "direct", "dst", "fragile", "hops", "jittery", "latency", "overhead", "payload", "src", "traced",
+        "channels", "direct", "dst", "fragile", "hops", "jittery", "lane", "latency", "overhead", "payload", "src",
+        "traced",
     )  # fmt: skip
 
     def __init__(self, hops: list[Hop], direct: bool) -> None:
         self.src, self.dst = hops[0].src, hops[-1].dst
         self.hops = tuple(hops)
         self.direct = direct
+        # The transport's own records of it.
+        self.channels: Any = None
+        self.lane: Any = None
         self.payload = self.overhead = self.latency = 0.0
         self.fragile: tuple[Hop, ...] = ()
         self.traced: tuple[Hop, ...] = ()

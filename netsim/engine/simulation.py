@@ -91,7 +91,7 @@ class Simulation:
 
     def transfers(self) -> dict[str, list]:
         """Every message in the order of starting. `bytes` is what was really sent."""
-        log = self._post.log
+        log, cancelled = self._post.log, self._post.cancelled
         return {
             "src": [message.route.src for message in log],
             "dst": [message.route.dst for message in log],
@@ -99,13 +99,20 @@ class Simulation:
             "bytes": [message.size for message in log],
             "start_s": [message.start for message in log],
             "end_s": [message.end for message in log],
-            "status": ["cancelled" if message.cancelled else "delivered" for message in log],
+            "status": ["cancelled" if message in cancelled else "delivered" for message in log]
+            if cancelled
+            else ["delivered"] * len(log),
         }
 
     def jobs(self) -> dict[str, list]:
         """Every job that began to run, in that order."""
         columns = ("node", "kind", "start_s", "end_s", "status")
         return {name: [row[index] for row in self._machines.log] for index, name in enumerate(columns)}
+
+    def forget(self) -> None:
+        """Empties `transfers` and `jobs`."""
+        self._post.log.clear()
+        self._machines.log.clear()
 
     def link_usage(self) -> dict[str, list]:
         """Each direction of each link. `bytes` is payload, while `utilisation` counts TCP's overhead too."""

@@ -22,22 +22,18 @@ class Receiver(Timer):
 
 
 class Message:
-    """One message, and its row in the trace. `end` is infinite until its arrival is known."""
+    """One message, and its row in the trace. It is filled in where it is made, to spare a call for each."""
 
-    __slots__ = (
-        "cancelled", "carrier", "end", "kind", "receiver", "route", "silent_since", "size", "start", "unsent",
-    )  # fmt: skip
+    __slots__ = ("carrier", "end", "kind", "receiver", "route", "silent_since", "size", "start", "unsent")
+    route: Route
+    size: float
+    kind: str
+    start: float
+    end: float  # infinite until its arrival is known
     receiver: Any  # let go in the end, since the trace keeps the message and must not keep the payload
     unsent: float  # not counting what it has sent since it last began to flow
     carrier: Any  # the transport's own record of it, while it flows
     silent_since: float  # when an outage last began to hold it up
-
-    def fill(self, route: Route, size: float, kind: str, start: float, receiver: Receiver) -> "Message":
-        """In place of `__init__`, which Python calls by a slower way."""
-        self.route, self.size, self.kind = route, size, kind
-        self.start, self.end = start, math.inf
-        self.receiver, self.cancelled = receiver, False
-        return self
 
 
 class Transport(ABC):
@@ -63,8 +59,10 @@ class Transport(ABC):
         if self._overhead:
             ready = self._clock.now + self._overhead
             self._preparing[message] = self._clock.call_at(ready, lambda: self._prepared(message))
-        else:
+        elif message.route.fragile:
             self._proceed(message)
+        else:
+            self._transmit(message)
 
     def start_all(self, messages: list[Message]) -> None:
         """Starts the messages of a swap."""

@@ -61,7 +61,8 @@ class Cache:
     ) -> V:
         """A value whose vector, where vectors exist, is `compute` of its parents'."""
         value = make(key_of(operation, parents) if self.keyed else "", len(self.parents), form, weight, site)
-        self._trained |= make is Update
+        if make is Update:
+            self._trained = True
         # Provenance follows only what descends from a training.
         self.parents.append(tuple(map(_SERIAL, parents)) if self._trained else ())
         if self.real and compute is not None:

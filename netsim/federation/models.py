@@ -96,7 +96,7 @@ class Models:
             hook = correction and (correction.key, len(own))
             operation = ("train", self.key, preparation.key, shard.key, shard.owner, position, work, hook)
         update = cache.derive(operation, parents, None, site, self.form, shard.count, Update)
-        update._read = cache.read
+        update._cache = cache
         # Without vectors the state is only a line of descent, and the update stands for it.
         after: Value = cache.derive("state", [update], None, site, self.form) if cache.keyed else update
         if cache.real:

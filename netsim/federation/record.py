@@ -75,6 +75,9 @@ class Record:
         if self._give_up and self._give_up(self):
             self.halt()
 
+    def count_trained(self, samples: int, _job: object) -> None:
+        self.samples_trained += samples
+
     def counted(self) -> Iterator[tuple[Training, int]]:
         """The trainings that the final model descends from, each with the turn in which it first counted."""
         first = _first_descendants(self._cache.parents, self._recorded)

@@ -35,7 +35,7 @@ class Site:
         self._rows: Any = run.setup.shards.get(name)  # even those with labels of its own
         self._shard: Any = self._rows and data.usable(self._rows)
         self._peers: tuple[tuple[Site, ...], tuple[str, ...]] = (), ()  # of the last swap
-        self._price: tuple[object, object, int, float] = self, None, 0, 0  # of the last work, on that shard
+        self._price: tuple[Any, ...] = self, None  # of the last work, on that shard
         self._features: data.Shard | None = None
 
     def __repr__(self) -> str:
@@ -111,25 +111,22 @@ class Site:
         """
         run, shard, record, state = self._run, self._shard, self._run.record, self._run.own_states[self.name]
         if work is not self._price[0] or shard is not self._price[1]:
-            self._price = work, shard, *self._samples_and_seconds(work)
-        _, _, samples, seconds = self._price
-        start, *given = versions(self.name, (model, *values))
+            samples, seconds = self._samples_and_seconds(work)
+            self._price = work, shard, samples, seconds, partial(record.count_trained, samples)
+        _, _, samples, seconds, count = self._price
+        (start,) = versions(self.name, (model,))
         if start._form.length != run.models.form.length:
             raise ValueError("only a whole model can be trained")
         if record.halted:
             return Never(run.env)
         if run.models.extractor and self._features is not shard:
             self._extract_features()
-        correction = self._correction(hook, given, parameters) if hook else None
+        correction = self._correction(hook, versions(self.name, values), parameters) if hook else None
         position, optimizer = state.data.get(_TRAINING, (0, None))
         update, optimizer = run.models.train(self.name, start, optimizer, shard, position, work, correction)
         state[_TRAINING] = position + samples, optimizer
         record.trainings.append((update._serial, run.number, self.name, shard))
         job = run.compute(self.name, seconds, "train", update)
-
-        def count(_: object) -> None:
-            record.samples_trained += samples
-
         job.callbacks.append(count)
         if run.processes.cancellable and (undo := run.processes.undo_list()) is not None:
             undo.append(lambda: None if job.triggered else run.cache.drop(update))

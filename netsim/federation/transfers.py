@@ -12,7 +12,7 @@ from netsim.federation.differences import Base, Coded, Differences
 from netsim.federation.processes import Process
 from netsim.federation.protocol import Compression, Encryption
 from netsim.federation.runtime import Never, Runtime
-from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Update, Value, arrive, maker, versions
+from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Update, Value, arrive, maker, version_at
 
 
 class Transfers:
@@ -31,7 +31,7 @@ class Transfers:
     def send(self, source: str, to: str, value: Value, size: float | None = None, kind: str = "") -> Event:
         """`size` and `kind` replace the value's own."""
         run = self._run
-        (sent,) = versions(source, (value,), False)
+        sent = version_at(source, value)
         if (self.cipher or self.awaited) and (pending := self._pending(source, to, sent)):
             return run.start(self._send_after(pending, source, to, value, size, kind))
         if to == source:
@@ -55,7 +55,7 @@ class Transfers:
         extra: float,
     ) -> Event:
         run, tag, payload = self._run, (self._run.number, tag), value if note is None else (value, note)
-        (sent,) = versions(source, (value,))
+        sent = version_at(source, value)
         if self.cipher or (run.processes.cancellable and run.processes.undo_list() is not None):
             raise ValueError("a swap can be neither encrypted nor cancelled; use `send`")
         if run.record.halted:

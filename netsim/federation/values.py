@@ -1,6 +1,6 @@
 """Values: models and other vectors that travel and are charged for, whether or not their numbers exist."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from simpy import Event
@@ -53,14 +53,14 @@ class Value:
 class Update(Value):
     """A model as training left it."""
 
-    __slots__ = ("_loss", "_read")
+    __slots__ = ("_cache", "_loss")
     _loss: float
-    _read: Callable[..., Any]
+    _cache: Any
 
     @property
     def loss(self) -> float:
         """The mean of its batches' losses, each taken before its step."""
-        return self._read("loss", (), [self], lambda _: self._loss)
+        return self._cache.read("loss", (), [self], lambda _: self._loss)
 
 
 def expect(thing: object, kind: type, what: str) -> None:
@@ -82,21 +82,26 @@ def arrive(site: str, value: Value, version: Value, _event: object = None) -> No
     value._at[site] = None if version is value else version
 
 
+def version_at(site: str, value: Value) -> Value:
+    """The value as this site has it. One that never arrived would give too short a time, and no sign."""
+    try:
+        return value._at[site] or value
+    except (AttributeError, KeyError):
+        expect(value, Value, "a model")
+        if EVERYWHERE not in value._at:
+            raise ValueError(
+                f"{site} does not have this model, which {maker(value)} made; `yield` a `send` to it first"
+            ) from None
+    return value
+
+
 def versions(site: str, values: Sequence[Value], in_the_clear: bool = True) -> list[Value]:
-    """The values as this site has them. One that never arrived would give too short a time, and no sign."""
     found = []
     for value in values:
         try:
-            version = value._at[site]
+            version = value._at[site] or value
         except (AttributeError, KeyError):
-            expect(value, Value, "a model")
-            if EVERYWHERE not in value._at:
-                raise ValueError(
-                    f"{site} does not have this model, which {maker(value)} made; `yield` a `send` to it first"
-                ) from None
-            version = None
-        if version is None:
-            version = value
+            version = version_at(site, value)
         if version._form.kind is CIPHERTEXT and in_the_clear:
             raise ValueError(f"{site} has no secret key, so it can only average encrypted models")
         found.append(version)

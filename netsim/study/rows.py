@@ -53,6 +53,7 @@ def _outcome(
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
             facts |= {"setting": point.setting} if facts else {}
             summary = point.columns | _summary(run, tables, scenario.costs)
+            run.forget()
             return Outcome(point.run, summary, tables, facts, run.models, messages=run.simulation.messages)
     except Exception as error:
         return failure(point, error)

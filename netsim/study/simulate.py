@@ -27,6 +27,12 @@ class Run:
     models: dict[str, bytes] = field(default_factory=dict)
     """Model files by name, where this run was the first to train them."""
 
+    def forget(self) -> None:
+        """Frees its long lists now. They hang on cycles, and the collector would walk them first."""
+        self.simulation.forget()
+        self.record.trainings.clear()
+        self.cache.parents.clear()
+
 
 def simulate(
     setup: Setup,

@@ -8,6 +8,7 @@ from netsim.protocols import PROTOCOLS, Custom
 from netsim.scenario.schema import Scenario
 from netsim.scenario.sweep import Range
 
+COMPUTE_RANGES = "; ".join(kind.allowed for kind in units.COMPUTE_RATES)
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = f"""\
 # Scenario reference
@@ -20,7 +21,7 @@ and paths are relative to the file. [Sweeps](sweeps.md) describes `[sweep]`. `py
 | A rate | `"10 Mbit/s"`, `"10 Mbps"`, `"1.25 MB/s"` | {units.BANDWIDTH.allowed} (B/s for encryption) |
 | A size | `"785 B"`, `"1 MB"`, `"4 MiB"` | {units.SIZE.allowed} |
 | A time | `"20 ms"`, `"0.5 s"`, `"10 min"`, `"24 h"`, `"2 days"` | {units.DURATION.allowed} |
-| A compute rate | `"2000 samples/s"`, `"50 GFLOP/s"` | {units.SAMPLE_RATE.allowed}, or {units.FLOP_RATE.allowed} |
+| A compute rate | `"2000 samples/s"`, `"0.5 s/step"`, `"4000 tokens/s"`, `"50 GFLOP/s"` | {COMPUTE_RANGES} |
 | A power | `"250 W"`, `"1.5 kW"` | {units.POWER.allowed} |
 | An energy per byte | `"20 nJ/B"`, `"5 kJ/GB"` | {units.ENERGY_PER_BYTE.allowed} |
 | A distribution | `{{ low = "5 Mbit/s", high = "100 Mbit/s" }}`, uniform unless `distribution = "log-uniform"` | |

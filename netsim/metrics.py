@@ -16,6 +16,11 @@ class Metric(NamedTuple):
     """`%` for a share from 0 to 1."""
     measure: Callable[[np.ndarray, np.ndarray], float]
 
+    @property
+    def columns(self) -> list[str]:
+        """Its own; that of the worst agency's model; and the mean and the worst of the sites' own test sets."""
+        return [prefix + self.name for prefix in ("", "worst_", "mean_site_", "worst_site_")]
+
     def phrase(self, figure: str) -> str:
         return f"{figure} {self.noun}" if self.unit else f"{self.noun} {figure}"
 
@@ -59,3 +64,7 @@ TASKS = {
     "regression": Task(_squared_error, Metric("rmse", "RMSE", False, "", _rmse)),
 }
 METRICS = {task.metric.name: task.metric for task in TASKS.values()}
+
+
+def measures_of(manifest: dict[str, Any]) -> dict[str, Metric]:
+    return METRICS

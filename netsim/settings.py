@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    StringConstraints,
     Tag,
     ValidationInfo,
     WithJsonSchema,
@@ -22,6 +23,10 @@ from pydantic import (
 
 from netsim import units
 from netsim.errors import InputError, suggest
+
+Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1), Field(coerce_numbers_to_str=True)
+]
 
 T = TypeVar("T")
 

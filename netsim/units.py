@@ -3,7 +3,7 @@
 import math
 import re
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import pint
@@ -28,6 +28,8 @@ day = 86400 * second
 bit = [information]
 byte = 8 * bit
 sample = [sample]
+step = [step]
+token = [token]
 flop = [operation]
 joule = [energy]
 watt = joule / second
@@ -56,6 +58,7 @@ _IN_THIS_CASE = (
     | _spellings("bit/second", "bps", _LARGE | _BINARY | {"m": "mega", "g": "giga", "t": "tera"})
     | _spellings("byte/second", "Bps", _LARGE | _BINARY)
     | _spellings("sample", "sample samples Sample Samples", _LARGE)
+    | _spellings("token", "token tokens Tokens tok", _LARGE)
     | _spellings("flop", "FLOPs", _LARGE)
     | _spellings("joule", "J joule joules", _SMALL | _LARGE)
     | _spellings("watt", "W watt watts", _SMALL | _LARGE)
@@ -70,6 +73,8 @@ _IN_ANY_CASE = {
         | _spellings("bit", "bit bits", _LARGE | _BINARY)
         | _spellings("byte", "byte bytes", _LARGE | _BINARY)
         | _spellings("sample", "sample samples")
+        | _spellings("step", "step steps it iteration iterations batch batches")
+        | _spellings("token", "token tokens tok")
         | _spellings("flop", "flop", _LARGE)
         | _spellings("flop/second", "flops", _LARGE)
         | _spellings("joule", "j joule joules", {"k": "kilo"})
@@ -106,15 +111,24 @@ SIZE = Kind("a size", "B", "1 MB", 1 / 8, 1e18)
 THROUGHPUT = Kind("a rate", "B/s", "50 MB/s", 1e-3, 1e18)
 POWER = Kind("a power", "W", "250 W", 1e-12, 1e12, zero_allowed=True)
 ENERGY_PER_BYTE = Kind("an energy per byte", "J/B", "20 nJ/B", 1e-18, 1e3, zero_allowed=True)
-SAMPLE_RATE = Kind("a compute rate", "samples/s", '2000 samples/s" or "50 GFLOP/s', 1e-6, 1e18)
+_SPEEDS = '2000 samples/s", "0.5 s/step", "4000 tokens/s" or "50 GFLOP/s'
+SAMPLE_RATE = Kind("a compute rate", "samples/s", _SPEEDS, 1e-6, 1e18)
 FLOP_RATE = SAMPLE_RATE._replace(unit="FLOP/s", least=1, most=1e24)
+COMPUTE_RATES = (
+    SAMPLE_RATE,
+    FLOP_RATE,
+    SAMPLE_RATE._replace(unit="steps/s", most=1e12),
+    SAMPLE_RATE._replace(unit="tokens/s"),
+    SAMPLE_RATE._replace(unit="s/step", least=1e-12, most=1e6),
+)
 
 
 class Speed(NamedTuple):
     """How fast a node computes."""
 
     rate: float
-    unit: Literal["samples/s", "FLOP/s"]
+    unit: str
+    """`samples/s`, `FLOP/s`, `steps/s` or `tokens/s`."""
 
     def __str__(self) -> str:
         return show(self.rate, self.unit)
@@ -169,9 +183,10 @@ def parse(text: object, kind: Kind) -> float:
 
 
 def parse_speed(text: object) -> Speed:
-    if "flop" in str(text).casefold():
-        return Speed(parse(text, FLOP_RATE), "FLOP/s")
-    return Speed(parse(text, SAMPLE_RATE), "samples/s")
+    match = _QUANTITY.fullmatch(str(text))
+    kind = next((each for each in COMPUTE_RATES if match and _factor(match["unit"], each.unit)), SAMPLE_RATE)
+    value = parse(text, kind)
+    return Speed(1 / value, "steps/s") if kind.unit == "s/step" else Speed(value, kind.unit)
 
 
 def show(value: float, unit: str) -> str:
@@ -182,7 +197,7 @@ def show(value: float, unit: str) -> str:
         scales = [(86400.0, "days", 2), (3600.0, "h", 2), (60.0, "min", 10), (1.0, "s", 1), (1e-3, "ms", 1)]
         scale, name = next(((s, n) for s, n, least in scales if abs(value) >= s * least), (1e-6, "µs"))
         return f"{_three_digits(value / scale)} {name}" if value else "0 s"
-    if unit == "samples/s":
+    if unit in ("samples/s", "steps/s", "tokens/s"):
         return f"{_three_digits(value)} {unit}"
     power = min(max(int(math.log10(abs(float(f"{value:.3g}")))) // 3, 0), 5) if value else 0
     return f"{_three_digits(value / 1000**power)} {['', 'k', 'M', 'G', 'T', 'P'][power]}{unit}"

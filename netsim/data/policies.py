@@ -17,7 +17,7 @@ from netsim.tables import find_column
 
 def degrade(shard: Shard, quality: Quality | None, seed: int) -> Shard:
     """The shard as an agency with poorer data holds it."""
-    if quality is None or not (quality.label_noise or quality.label_names):
+    if quality is None or not (quality.label_noise or quality.label_names or quality.flip_labels):
         return shard
     rows = real(shard, f"the `quality` of {shard.owner}")
     if quality.label_noise:
@@ -29,6 +29,10 @@ def degrade(shard: Shard, quality: Quality | None, seed: int) -> Shard:
         else:
             targets[wrong] = rows.dataset.source.labels[random.choice(rows.dataset.train, len(wrong))]
         rows = replace(rows, targets=targets)
+    if quality.flip_labels:
+        if not rows.dataset.classes:
+            raise InputError(f"quality.flip_labels of {rows.owner} needs classes; use `flip_update`")
+        rows = replace(rows, targets=len(rows.dataset.classes) - 1 - rows.targets)
     key = f"quality.label_names of {rows.owner}"
     if aliases := {_class(rows, name, key): own for name, own in quality.label_names.items()}:
         rows = replace(rows.relabelled([aliases.get(name, name) for name in rows.names]), aliases=aliases)

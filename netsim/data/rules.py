@@ -58,11 +58,17 @@ class Quality(Settings):
     """The agency's own name for each class that it calls differently."""
     label_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of its samples with a wrong label: another class, or a random training sample's target."""
+    flip_labels: bool = False
+    """An attack: it trains with the first class as the last, the second as the last but one, and so on."""
+    flip_update: Annotated[float, Field(ge=0, le=1e9)] = 0.0
+    """An attack: it returns the change that training made reversed, and this many times as large."""
 
     def describe(self) -> str:
         return _sentence(
             self.label_names and f"labels {_renames(self.label_names)}",
             self.label_noise and f"{100 * self.label_noise:g}% of labels wrong",
+            self.flip_labels and "labels flipped",
+            self.flip_update and f"updates reversed, times {self.flip_update:g}",
             otherwise="as given",
         )
 

@@ -3,7 +3,7 @@
 from netsim.engine.machines import Computation
 from netsim.engine.post import Transfer
 from netsim.engine.routes import Router
-from netsim.engine.simulation import Simulation
+from netsim.engine.simulation import Simulation, Usage
 from netsim.engine.specs import Buffer, Hosts, Link, Outage, RandomOutage, RateTrace, Tcp
 
 __all__ = [

@@ -1,6 +1,7 @@
 """One run: a network, its machines and a clock, and the tables of what happened."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from simpy.core import EmptySchedule
 from simpy.events import Event
@@ -16,6 +17,14 @@ from netsim.engine.specs import Hosts, Link, Outage, RandomOutage, Tcp
 from netsim.engine.transport import Transport
 from netsim.engine.watchdog import Watchdog
 from netsim.errors import RunError
+
+
+class Usage(NamedTuple):
+    """What a run has used so far."""
+
+    time_s: float
+    bytes_sent: float
+    compute_s: dict[str, float]
 
 
 class Simulation:
@@ -136,6 +145,9 @@ class Simulation:
                 for sent, rate in zip(wire.values(), rates, strict=True)
             ],
         }
+
+    def usage(self) -> Usage:
+        return Usage(self.env.now, self.bytes_sent, self.compute_seconds())
 
     def compute_seconds(self) -> dict[str, float]:
         """How long each node worked, cancelled jobs included and pauses not."""

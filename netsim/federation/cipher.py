@@ -26,7 +26,10 @@ class Cipher:
         return self.scheme.keys()
 
     def seconds(self, work: str, value: Value) -> float:
-        return 4 * value.length / getattr(self._rates, work)
+        return 4 * self._run.models.blueprint.charged(value.length) / getattr(self._rates, work)
+
+    def size(self, value: Value) -> float:
+        return self.scheme.size(self._run.models.blueprint.charged(value.length))
 
     def encrypt(self, site: str, value: Value) -> Value:
         weight = value.samples or 1
@@ -35,7 +38,7 @@ class Cipher:
         def encrypt(vector: Any) -> codecs.Ciphertext:
             return self._keys[0].encrypt(vector.astype(float) * share)
 
-        form = Form(CIPHERTEXT, value.length, self.scheme.size(value.length))
+        form = Form(CIPHERTEXT, value.length, self.size(value))
         operation = ("encrypt", self.scheme.name, share)
         ciphertext: Value = self._run.cache.derive(operation, [value], encrypt, site, form, weight)
         self._kinds[ciphertext._serial] = value._form.kind

@@ -111,7 +111,7 @@ class Differences:
         return blueprint.parameters if value.length == blueprint.length else value.length
 
     def _priced(self, version: Value) -> Coded:
-        count = self._count(version)
+        count = self._run.models.blueprint.charged(self._count(version))
         sizes = [size for codec in self._chain if (size := codec.size(count)) is not None]
         buffers = max(0, version.size - count * self._run.models.blueprint.itemsize)
         encoding, decoding = zip(*(codec.seconds(count) for codec in self._chain), strict=True)

@@ -1,6 +1,5 @@
 """The federation: the few calls that a protocol is written with. Here time meets learning."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -37,10 +36,8 @@ class Federation:
         """Every agency, with data or without."""
         self.agencies = [site for site in self.members if site.samples or not self.setup.dataset]
         """The agencies that have samples to train on, in the scenario's order."""
-        self._step = 0
         self._settling: list[Event] = []  # jobs whose results are still to be recorded
         self._reports: dict[int, dict[str, list[Value]]] = {}
-        self._reported: Counter[Site] = Counter()
 
     def __fingerprint__(self) -> None:
         raise TypeError("`fed` changes with the clock")
@@ -138,7 +135,7 @@ class Federation:
         if fraction == 1:
             return self.agencies
         agencies, count = self.agencies, drawn_count(fraction, len(self.agencies))
-        random = stream(self.setup.seed, "sample", self._run.number, self._step)
+        random = stream(self.setup.seed, "sample", self._run.number, self._run.models.steps_ended)
         usual = random.choice(len(agencies), count, replace=False).tolist()
 
         def others() -> Iterator[int]:
@@ -199,7 +196,8 @@ class Federation:
 
         When the last has ended it, the step is recorded with their mean and their worst.
         """
-        self._reported[agency] = turn = self._reported[agency] + 1
+        reported = self._run.models.reported
+        reported[agency.name] = turn = reported[agency.name] + 1
         reports = self._reports.setdefault(turn, {})
         reports[agency.name] = versions(agency.name, [model])
         if len(reports) == len(self.agencies):
@@ -226,11 +224,11 @@ class Federation:
     def _end_step(
         self, held: dict[str, list[Value]], step: float | None, columns: Row, after: Event | None = None
     ) -> None:
-        run, turn = self._run, self._step + 1
+        run, turn = self._run, self._run.models.steps_ended + 1
         if any(model._form.length != run.models.form.length for own in held.values() for model in own):
             raise ValueError("only a whole model can be recorded")
         # A fractional step is a look at the model partway through one.
-        self._step += not isinstance(step, float)
+        run.models.steps_ended += not isinstance(step, float)
         due = step is not None or turn % self.setup.evaluation.every == 0
         row = {"stage": run.number, "step": step or turn, "step_unit": self.stage.protocol.step_unit}
         snapshot = Snapshot(row | columns, run.models, held)

@@ -1,5 +1,6 @@
 """One stage's values, tied to the learner that gives them numbers."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -38,6 +39,8 @@ class Models:
         self.form = Form("model", stage.blueprint.length, stage.blueprint.size)
         self.preparations, self.extractor = preparations, extractor
         self.setup, self.stage, self._cache = setup, stage, cache
+        self.steps_ended = 0
+        self.reported: Counter[str] = Counter()  # the steps that each agency has ended on its own
         self.key = ""
         if cache.keyed:
             data = setup.dataset and setup.dataset.key
@@ -60,7 +63,11 @@ class Models:
 
     def form_of(self, kind: str | None, length: int) -> Form:
         whole = length == self.form.length
-        return Form(kind, length, self.form.size if whole else length * self.blueprint.itemsize)
+        return Form(
+            kind,
+            length,
+            self.form.size if whole else self.blueprint.charged(length) * self.blueprint.itemsize,
+        )
 
     def initial(self) -> Value:
         parents = self.extractor[1:] if self.extractor else ()
@@ -94,7 +101,18 @@ class Models:
         if cache.keyed:
             preparation = self.preparations.at(shard.owner)
             hook = correction and (correction.key, len(own))
-            operation = ("train", self.key, preparation.key, shard.key, shard.owner, position, work, hook)
+            flip = self.setup.flipped.get(site, 0.0)
+            operation = (
+                "train",
+                self.key,
+                preparation.key,
+                shard.key,
+                shard.owner,
+                position,
+                work,
+                hook,
+                flip,
+            )
         update = cache.derive(operation, parents, None, site, self.form, shard.count, Update)
         update._cache = cache
         # Without vectors the state is only a line of descent, and the update stands for it.
@@ -108,6 +126,7 @@ class Models:
                 work.batches(position, shard.count, self.stage.training.batch_size, seed, shard.owner),
                 derive_seed(seed, "job", shard.owner, position),
                 correction and correction.bind(*vectors[len(own) :]),
+                flip,
             )
             cache.queue_training(self.learner, job, update, after)
         return update, after

@@ -49,6 +49,15 @@ class ProtocolSettings(Settings):
         return agencies
 
     @property
+    def planned_epochs(self) -> int | None:
+        """The passes over its data that each trainer makes, if it counts in those and not in rounds."""
+        return None
+
+    @property
+    def planned_rounds(self) -> int:
+        return getattr(self, "rounds", 1)
+
+    @property
     def unread(self) -> list[str]:
         """The keys that were given, and that nothing in it reads."""
         return []

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from netsim.data import Shard
-from netsim.engine import Simulation
+from netsim.engine import Simulation, Usage
 from netsim.federation.cache import Cache
 from netsim.federation.models import Models
 from netsim.federation.setup import Setup
@@ -46,6 +46,9 @@ class Record:
         self.skipped_rounds = 0  # that nobody answered
         self.latest: Snapshot | None = None
         self.reached: Row | None = None
+        self.used_to_target: Usage | None = None
+        self.facts: Row = {}  # for the summary
+        self.by_site: dict[str, dict[str, float]] = {}  # columns of the table of sites
         self.per_class: list[float] | None = None
         self.data_moved_s = 0.0  # when the last raw sample had arrived
         self.halted = False
@@ -112,7 +115,7 @@ class Record:
         by_model = [per_class for _, per_class in scores if per_class is not None]
         self.per_class = [fmean(column) for column in zip(*by_model, strict=True)]
         if target is not None and self.reached is None and metric.meets(mean, target):
-            self.reached = row
+            self.reached, self.used_to_target = row, self._simulation.usage()
 
 
 def _first_descendants(parents: list[Sequence[int]], groups: Sequence[Sequence[int]]) -> list[int]:

@@ -11,7 +11,7 @@ from netsim.federation.protocol import ProtocolSettings
 from netsim.learning import Blueprint, ModelSettings, TrainingSettings
 from netsim.metrics import TASKS, Metric
 from netsim.network import Layout
-from netsim.settings import Count, Settings
+from netsim.settings import Count, Duration, Settings
 from netsim.units import Speed
 
 
@@ -26,6 +26,8 @@ class EvaluationSettings(Settings):
     """The accuracy (0 to 1) to reach, or the RMSE to get down to."""
     stop: bool = False
     """End at the target, so that rounds and epochs become caps."""
+    until: Duration | None = None
+    """A budget of simulated time, the same for every competitor."""
 
     @model_validator(mode="after")
     def _something_to_stop_at(self) -> Self:
@@ -54,6 +56,8 @@ class Setup:
     shards: dict[str, Shard] = field(default_factory=dict)
     policies: dict[str, ReleasePolicy] = field(default_factory=dict)
     curation: Curation | None = None
+    flipped: dict[str, float] = field(default_factory=dict)
+    """The agencies that reverse their updates, and how many times they magnify them."""
 
     @property
     def metric(self) -> Metric:
@@ -70,7 +74,9 @@ class Setup:
 
 
 def seconds_per_sample(speed: Speed, blueprint: Blueprint) -> float:
-    if speed.unit == "samples/s":
-        return 1 / speed.rate
-    assert blueprint.flops is not None
-    return blueprint.flops / speed.rate
+    """For a rate in steps, that of a sample in a full batch."""
+    if speed.unit == "steps/s":
+        return 1 / speed.rate / blueprint.batch_size
+    amount = {"samples/s": 1, "FLOP/s": blueprint.flops, "tokens/s": blueprint.tokens}[speed.unit]
+    assert amount is not None
+    return amount / speed.rate

@@ -110,10 +110,12 @@ class Site:
         Each step follows `hook(gradient, weights, *vectors, **parameters)` in place of the gradient.
         """
         run, shard, record, state = self._run, self._shard, self._run.record, self._run.own_states[self.name]
+        position, optimizer = state.data.get(_TRAINING, (0, None))
         if work is not self._price[0] or shard is not self._price[1]:
-            samples, seconds = self._samples_and_seconds(work)
-            self._price = work, shard, samples, seconds, partial(record.count_trained, samples)
-        _, _, samples, seconds, count = self._price
+            self._price = work, shard, *self._price_of(work)
+        _, _, samples, seconds, count, steps_per_s = self._price
+        if steps_per_s:
+            seconds = work.step_count(position, shard.count, run.models.blueprint.batch_size) / steps_per_s
         (start,) = versions(self.name, (model,))
         if start._form.length != run.models.form.length:
             raise ValueError("only a whole model can be trained")
@@ -122,7 +124,6 @@ class Site:
         if run.models.extractor and self._features is not shard:
             self._extract_features()
         correction = self._correction(hook, versions(self.name, values), parameters) if hook else None
-        position, optimizer = state.data.get(_TRAINING, (0, None))
         update, optimizer = run.models.train(self.name, start, optimizer, shard, position, work, correction)
         state[_TRAINING] = position + samples, optimizer
         record.trainings.append((update._serial, run.number, self.name, shard))
@@ -197,14 +198,16 @@ class Site:
         """Seeded normal draws of the model's length, other ones at each site."""
         return self._run.models.random_vector(self.name)
 
-    def _samples_and_seconds(self, work: Work) -> tuple[int, float]:
+    def _price_of(self, work: Work) -> tuple[int, float, Callable[..., None], float | None]:
+        """Its samples and seconds, what counts them when it is done, and the site's rate if that is in steps."""
         expect(work, Work, "work, such as settings.local or netsim.Work(steps=5)")
         work.check()
         if not self.samples:
             raise RunError(f"{self.name} has no samples to train on")
-        run = self._run
-        samples = work.drawn(self.samples, run.stage.training.batch_size)
-        return samples, samples * seconds_per_sample(run.setup.speeds[self.name], run.models.blueprint)
+        speed, blueprint = self._run.setup.speeds[self.name], self._run.models.blueprint
+        samples = work.drawn(self.samples, blueprint.batch_size)
+        seconds, count = samples * seconds_per_sample(speed, blueprint), self._run.record.count_trained
+        return samples, seconds, partial(count, samples), speed.rate if speed.unit == "steps/s" else None
 
     def _correction(
         self, hook: Callable[..., Any], given: list[Value], parameters: dict[str, Any]

@@ -62,7 +62,7 @@ def _hand_over(earlier: Federation) -> Process:
     source, (model, *_) = next(iter(run.record.latest.held.items()))
     if (cipher := earlier._transfers.cipher) and source not in earlier._transfers.dealer.users:
         reader = earlier._transfers.dealer.holder()
-        yield run.transmit(source, reader, cipher.scheme.size(model.length), "model")
+        yield run.transmit(source, reader, cipher.size(model), "model")
         yield run.compute(source := reader, cipher.seconds("decrypt", model), "decrypt")
     preparations = Preparations(setup, stage, run.simulation, run.cache.keyed, run.models.preparations)
     on_features = stage.start == "features"

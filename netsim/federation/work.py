@@ -23,6 +23,15 @@ class Work(NamedTuple):
         """The samples that this work draws, and is charged for. A batch is capped at the shard."""
         return self.samples + self.epochs * shard_size + self.steps * min(batch_size, shard_size)
 
+    def step_count(self, position: int, shard_size: int, batch_size: int) -> int:
+        """How many `batches` there are."""
+
+        def begun_before(place: int) -> int:
+            return place // shard_size * -(-shard_size // batch_size) + -(-(place % shard_size) // batch_size)
+
+        end = position + self.drawn(shard_size, batch_size)
+        return self.steps or 1 + begun_before(end) - begun_before(position + 1)
+
     def batches(
         self, position: int, shard_size: int, batch_size: int, seed: int, owner: str
     ) -> list[np.ndarray]:

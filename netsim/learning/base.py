@@ -56,9 +56,17 @@ class Learner(Arithmetic, ABC):
     def initial(self) -> Vector:
         """The starting model, which depends only on the seed and the model's own settings."""
 
-    @abstractmethod
     def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         """Each job's new model and state. The jobs run side by side, and nothing in them is changed."""
+        trained, count = self._train_all(jobs), self.blueprint.parameters
+        for index, (job, (weights, state)) in enumerate(zip(jobs, trained, strict=True)):
+            if job.flip:
+                flipped = self.combine([job.weights, weights], [1 + job.flip, -job.flip])
+                trained[index] = self.from_numpy(np.concatenate([flipped[:count], weights[count:]])), state
+        return trained
+
+    @abstractmethod
+    def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]: ...
 
     @abstractmethod
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:

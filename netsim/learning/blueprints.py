@@ -1,6 +1,7 @@
 """What a model weighs and costs, found without allocating it."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 from netsim.checksums import digest
@@ -20,6 +21,12 @@ def blueprint(
     batch_size: int = BATCH_SIZE,
 ) -> Blueprint:
     """The model, sized to the data. `input_shape` replaces the data's where an encoder comes first."""
+    return replace(_blueprint(model, dataset, input_shape, batch_size), batch_size=batch_size)
+
+
+def _blueprint(
+    model: ModelSettings, dataset: Dataset | None, input_shape: tuple[int, ...] | None, batch_size: int
+) -> Blueprint:
     if model.size is not None:
         count = math.ceil(model.size / 4)
         # Going backward costs two products for each one forward.

@@ -67,6 +67,16 @@ class Blueprint:
     uncounted: tuple[str, ...] = ()
     """Operations whose cost is unknown. A model that has any has no `flops`."""
 
+    magnified: float = 1
+    """How many values are charged for each one that is trained."""
+    batch_size: int = 1
+    tokens: float | None = None
+    """In one sample."""
+
+    def charged(self, count: int) -> int:
+        """How many values are paid for when so many of the vector's are sent or encrypted."""
+        return round(count * self.magnified)
+
     def require_flops(self) -> None:
         """Refuses a compute rate in FLOP/s for a model whose operations are not known."""
         if self.flops is not None:
@@ -96,6 +106,8 @@ class Job(NamedTuple):
     seed: int
     hook: Callable[[], Callable[[np.ndarray, np.ndarray], np.ndarray]] | None = None
     """Gives what turns a gradient and the weights into the gradient to follow."""
+    flip: float = 0
+    """An attacker reverses the change in the parameters, and makes it this many times as large."""
 
 
 class Score(NamedTuple):

@@ -57,7 +57,7 @@ class RvflLearner(Learner):
     def initial(self) -> Vector:
         return self._frozen_vector(np.zeros(self.blueprint.length))
 
-    def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
+    def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         work = [(job, *self._resident(job.shard)) for job in jobs]
         samples = sum(len(batch) for job in jobs for batch in job.batches)
         with _one_blas_thread():

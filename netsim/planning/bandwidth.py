@@ -5,7 +5,7 @@ from typing import Any
 
 from netsim.errors import InputError, suggest
 from netsim.planning.trials import LUCKS, Plan, Trial, Trials, as_table
-from netsim.scenario.schema import PlanSettings
+from netsim.scenario.plan import PlanSettings
 from netsim.scenario.sweep import join_key
 from netsim.units import show
 

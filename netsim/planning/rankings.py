@@ -9,7 +9,7 @@ from netsim.engine import Link, RateTrace
 from netsim.errors import InputError, some, suggest
 from netsim.federation import Setup
 from netsim.planning.trials import Plan, Trial, Trials, as_table
-from netsim.scenario.schema import PlanSettings
+from netsim.scenario.plan import PlanSettings
 from netsim.study.simulate import simulate
 from netsim.units import show
 

@@ -71,6 +71,10 @@ class Buffered(Compression, LocalTraining, ProtocolSettings):
     def waits_for_absent_s(self) -> float:
         return 0
 
+    @property
+    def planned_rounds(self) -> int:
+        return self.updates
+
     def run(self, fed: Federation) -> Process:
         return buffered(fed, self)
 

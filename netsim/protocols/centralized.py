@@ -33,6 +33,10 @@ class Centralized(ProtocolSettings):
     step_unit = "step"
     pooled = roundless = True
 
+    @property
+    def planned_epochs(self) -> int:
+        return self.epochs
+
     def run(self, fed: Federation) -> Process:
         return centralized(fed, self)
 

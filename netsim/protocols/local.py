@@ -42,6 +42,10 @@ class Local(ProtocolSettings):
     coordinated = False
     downloads = False
 
+    @property
+    def planned_epochs(self) -> int:
+        return self.epochs
+
     def run(self, fed: Federation) -> Process:
         return local(fed, self)
 

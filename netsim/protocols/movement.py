@@ -49,6 +49,10 @@ class Movement(Exchange, ProtocolSettings):
     def at_once(self, agencies: int) -> int:
         return 1
 
+    @property
+    def planned_epochs(self) -> int:
+        return self.passes * self.local_epochs
+
     def run(self, fed: Federation) -> Process:
         return movement(fed, self)
 

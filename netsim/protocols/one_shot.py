@@ -53,6 +53,10 @@ class OneShot(Encryption, ProtocolSettings):
             raise ValueError("one-shot downloads nothing, so `compress_download` does not apply")
         return self
 
+    @property
+    def planned_epochs(self) -> int:
+        return self.local_epochs
+
     def run(self, fed: Federation) -> Process:
         return one_shot(fed, self)
 

@@ -53,6 +53,11 @@ def prepare(scenario: Scenario) -> Setup:
         shards,
         policies,
         scenario.coordinator.curation,
+        {
+            name: site.quality.flip_update
+            for name, site in sites.items()
+            if site.quality and site.quality.flip_update
+        },
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
 from netsim.data import Curation, DataSettings, Quality, ReleasePolicy
 from netsim.federation import ProtocolSettings
@@ -10,11 +10,18 @@ from netsim.federation.setup import EvaluationSettings
 from netsim.learning import ModelSettings, TrainingSettings
 from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.protocols import AnyProtocol
-from netsim.settings import Count, Duration, EnergyPerByte, Keyword, Power, Settings, Size, Speed, Spread
-
-Name = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1), Field(coerce_numbers_to_str=True)
-]
+from netsim.scenario.costs import Costs
+from netsim.scenario.plan import PlanSettings
+from netsim.settings import (
+    Count,
+    Duration,
+    Keyword,
+    Name,
+    Settings,
+    Size,
+    Speed,
+    Spread,
+)
 
 
 class SiteSettings(SiteLink):
@@ -102,17 +109,6 @@ class LaterStage(Settings):
     """From the earlier model's `weights`, or on its frozen `features`, the default with a new `model`."""
 
 
-class Costs(Settings):
-    """Prices that add the columns `energy_j` and `cost` to the summary."""
-
-    energy_per_byte: EnergyPerByte | None = None
-    """For each byte sent, from end to end."""
-    compute_power: Power | None = None
-    """What a site draws while it computes."""
-    price_per_gb: Annotated[float, Field(ge=0)] | None = None
-    """For each GB sent, in any currency."""
-
-
 class Output(Settings):
     """What is kept."""
 
@@ -120,19 +116,6 @@ class Output(Settings):
     """False leaves out the `transfers` and `compute` tables."""
     model: bool = True
     """False does not keep the trained models."""
-
-
-class PlanSettings(Settings):
-    """The question that `netsim plan` answers. With no `evaluation.target`, the goal is to finish."""
-
-    find: Annotated[Literal["bandwidth", "coordinator", "upgrade", "protocol"], Keyword] = "bandwidth"
-    """The least bandwidth, the best coordinator, the most useful upgrade, or the best protocol."""
-    within: Duration | None = None
-    """The deadline. `bandwidth` needs one."""
-    site: Name | None = None
-    """Narrows `bandwidth` or `upgrade` to this site's links and machine."""
-    factor: Annotated[float, Field(gt=1)] = 2.0
-    """How many times faster an upgrade makes a link or a machine."""
 
 
 class Scenario(Settings):

@@ -23,8 +23,7 @@ _KINDS = (
     units.BANDWIDTH,
     units.DURATION,
     units.SIZE,
-    units.SAMPLE_RATE,
-    units.FLOP_RATE,
+    *units.COMPUTE_RATES,
     units.POWER,
     units.ENERGY_PER_BYTE,
 )

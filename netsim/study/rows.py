@@ -5,20 +5,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
-from typing import Any
 
 from netsim.collector import rare_collections
 from netsim.errors import Diverged, InputError, RunError, some
-from netsim.federation import Setup
 from netsim.federation.cache import Answers
-from netsim.federation.setup import seconds_per_sample
 from netsim.learning import devices_used
 from netsim.results.outcome import Columns, Outcome, Row, columns
-from netsim.scenario.schema import Costs
 from netsim.study import audit
+from netsim.study.costs import cost_columns
 from netsim.study.points import Point
 from netsim.study.simulate import Run, simulate
+from netsim.study.site_table import site_table
 from netsim.usercode import explain, files_read
+
+_OF_THE_LAST_STEP = ("passes", "lag_s", "epsilon")
 
 
 def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
@@ -52,7 +52,7 @@ def _outcome(
             tables = _tables(run)
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
             facts |= {"setting": point.setting} if facts else {}
-            summary = point.columns | _summary(run, tables, scenario.costs)
+            summary = point.columns | _summary(run, tables) | cost_columns(run, scenario)
             run.forget()
             return Outcome(point.run, summary, tables, facts, run.models, messages=run.simulation.messages)
     except Exception as error:
@@ -67,14 +67,15 @@ def failure(point: Point, error: BaseException) -> Outcome:
     return Outcome(point.run, point.columns | {"status": status, "reason": reason})
 
 
-def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
+def _summary(run: Run, tables: dict[str, Columns]) -> Row:
     setup, record, simulation = run.setup, run.record, run.simulation
     row: Row = {"status": "done", "agencies": len(setup.layout.agencies)}
     row |= {"time_s": simulation.env.now, "bytes_sent": simulation.bytes_sent}
     if record.metrics:
         last, metric = record.metrics[-1], setup.metric.name
-        row |= {key: last[key] for key in (metric, f"worst_{metric}", "passes", "lag_s") if key in last}
+        row |= {key: last[key] for key in (*setup.metric.columns, *_OF_THE_LAST_STEP) if key in last}
         row |= {"model_bytes": setup.stages[last["stage"] - 1].blueprint.size, "model_file": run.model_file}
+        row |= record.facts
         if record.skipped_rounds:
             row["skipped_rounds"] = record.skipped_rounds
         if record.iterations:
@@ -92,13 +93,6 @@ def _summary(run: Run, tables: dict[str, Columns], costs: Costs) -> Row:
     if setup.dataset:
         contributed = set(tables["contributions"].get("agency", ()))
         row["absent"] = some([name for name in setup.layout.agencies if name not in contributed], 20) or None
-    if costs.energy_per_byte is not None or costs.compute_power is not None:
-        computing = sum(simulation.compute_seconds().values())
-        row["energy_j"] = simulation.bytes_sent * (costs.energy_per_byte or 0) + computing * (
-            costs.compute_power or 0
-        )
-    if costs.price_per_gb is not None:
-        row["cost"] = simulation.bytes_sent / 1e9 * costs.price_per_gb
     return row
 
 
@@ -111,34 +105,13 @@ def _tables(run: Run) -> dict[str, Columns]:
         "transfers": simulation.transfers(),
         "compute": simulation.jobs(),
         "links": simulation.link_usage(),
-        "sites": _sites(run.setup, simulation.compute_seconds()),
+        "sites": site_table(run),
         "classes": {"label": list(dataset.classes), "accuracy": per_class} if dataset and per_class else {},
         "convergence": columns(record.convergence),
         "contributions": _contributions(run, rank),
         "releases": columns(sorted(record.releases, key=lambda row: (row["stage"], rank[row["origin"]]))),
         "stages": columns(stages),
     }
-
-
-def _sites(setup: Setup, computing: dict[str, float]) -> Columns:
-    layout, shards, speeds = setup.layout, setup.shards, setup.speeds
-    roles = dict.fromkeys(layout.nodes, "router") | dict.fromkeys(layout.agencies, "agency")
-    if layout.coordinator and (layout.star or any(stage.protocol.coordinated for stage in setup.stages)):
-        roles[layout.coordinator] = "both" if roles[layout.coordinator] == "agency" else "coordinator"
-    blueprint: Any = setup.stages[0].blueprint if setup.stages else None
-    table: Columns = {
-        "node": list(roles),
-        "role": list(roles.values()),
-        "samples": [shards[node].count if node in shards else 0 for node in roles],
-        "samples_per_s": [
-            1 / seconds_per_sample(speeds[node], blueprint) if node in speeds else None for node in roles
-        ],
-        "compute_s": [computing.get(node, 0.0) for node in roles],
-    }
-    if layout.positions:
-        for axis, name in enumerate(("longitude", "latitude")):
-            table[name] = [layout.positions.get(node, (None, None))[axis] for node in roles]
-    return table
 
 
 def _contributions(run: Run, rank: dict[str, int]) -> Columns:

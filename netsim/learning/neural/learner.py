@@ -77,7 +77,7 @@ class NeuralLearner(Learner):
     def initial(self) -> Vector:
         return self._initial
 
-    def train(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
+    def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
         work = [(job, self._resident(job.shard)) for job in jobs if len(job.batches)]
         trained = (
             (self._frozen_vector(weights), state) for weights, state in (self._train(work) if work else [])

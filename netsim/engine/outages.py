@@ -20,6 +20,7 @@ class Outages:
     def __init__(self, clock: Clock, router: Router, transport: Transport, machines: Machines) -> None:
         self.lost: dict[Target | Hop, Outage] = {}  # what is out for good, and each hop that it took along
         self.scheduled_returns = 0
+        self.log: list[Outage] = []  # those that have begun, in a traced run
         self._clock = clock
         self._router = router
         self._transport = transport
@@ -50,6 +51,8 @@ class Outages:
 
         def begin() -> None:
             self._change(outage.target, 1)
+            if self._machines.trace:
+                self.log.append(outage)
             if outage.duration == math.inf:
                 self.lost |= dict.fromkeys((outage.target, *self._router.hops_of(outage.target)), outage)
             else:

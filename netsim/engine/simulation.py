@@ -61,6 +61,7 @@ class Simulation:
         self.swap = self._post.swap
         self.compute = self._machines.compute
         self.next_outage_change = surroundings.next_change
+        self.outages, self.routes = surroundings.log, router.routes.values()
 
     @property
     def bytes_sent(self) -> float:

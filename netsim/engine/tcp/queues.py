@@ -72,11 +72,7 @@ def _served_by(net: Network, queue: Queue, time: float) -> float:
     period = net.steps[queue.last_step]
     cycles = time // period.time
     offset = time - cycles * period.time if cycles else time
-    low, high = queue.first_step, queue.last_step
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if net.steps[middle].time <= offset else (low, middle)
-    step = net.steps[low]
+    step = net.steps[_step_at(net, queue, offset, NEVER)]
     return (cycles * period.served if cycles else 0.0) + step.served + step.rate * (offset - step.time)
 
 
@@ -88,10 +84,16 @@ def _time_of(net: Network, queue: Queue, served: float) -> float:
         return NEVER
     cycles = served // period.served
     offset = served - cycles * period.served if cycles else served
+    step = net.steps[_step_at(net, queue, NEVER, offset)]
+    within = (offset - step.served) / step.rate if step.rate else 0.0
+    return (cycles * period.time if cycles else 0.0) + step.time + within
+
+
+def _step_at(net: Network, queue: Queue, time: float, served: float) -> int:
+    """The last step of a trace to begin by this time and with no more than this served."""
     low, high = queue.first_step, queue.last_step
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if net.steps[middle].served <= offset else (low, middle)
-    step = net.steps[low]
-    within = (offset - step.served) / step.rate if step.rate else 0.0
-    return (cycles * period.time if cycles else 0.0) + step.time + within
+        step = net.steps[middle]
+        low, high = (middle, high) if step.time <= time and step.served <= served else (low, middle)
+    return low

@@ -18,4 +18,5 @@ __all__ = [
     "Simulation",
     "Tcp",
     "Transfer",
+    "Usage",
 ]

@@ -19,6 +19,12 @@ class Machine:
         self.first: Computation | None = None
         self.last: Computation | None = None
 
+    def worked(self) -> float:
+        job = self.first
+        if job is None or job.ticket is None:
+            return self.busy
+        return self.busy + max(0.0, job._left - (job._finish - job.env.now))
+
 
 class Computation(Timer):
     """Succeeds with its value when the work is done. It has a ticket while it runs."""

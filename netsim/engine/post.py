@@ -40,7 +40,9 @@ class Transfer(Receiver):
         del post.transfers[self]
         if message:
             message.receiver = None
-            if not self.background:
+            if self.background:
+                post.uncounted[message.route.src] += message.size
+            else:
                 post.counted += message.size
 
 
@@ -97,6 +99,7 @@ class Post:
         self.transfers: dict[Transfer, None] = {}
         self.swaps: defaultdict[Hashable, dict[str, Swap]] = defaultdict(dict)
         self.counted = 0.0  # foreground bytes, but for those in the inboxes of unfinished swaps
+        self.uncounted: defaultdict[str, float] = defaultdict(float)  # background bytes, by sender
         self.messages = 0
         self.log: list[Message] = []
         self.cancelled: set[Message] = set()  # of those
@@ -197,6 +200,17 @@ class Post:
         arrived = (each.size for inbox in self.inboxes() for each in inbox.messages if each.end <= now)
         return self.counted + sum(arrived)
 
+    def bytes_by_sender(self) -> dict[str, float]:
+        """`bytes_sent`, worked back from what the routes have carried, so that no message pays for a tally."""
+        sent = defaultdict(float, {sender: -size for sender, size in self.uncounted.items()})
+        for route in self._router.routes.values():
+            sent[route.src] += route.payload
+        single = (each.message for each in self.transfers if each.message)
+        swapped = (each for inbox in self.inboxes() for each in inbox.messages if each.end > self.clock.now)
+        for message in chain(single, swapped):
+            sent[message.route.src] -= message.size - (message.unsent if message.end == math.inf else 0)
+        return {sender: max(0.0, size) for sender, size in sent.items()}
+
     def close(self, message: Message, background: bool) -> None:
         if message.end > self.clock.now:
             message.size = self.transport.stop(message)
@@ -204,7 +218,9 @@ class Post:
             if self._trace:
                 self.cancelled.add(message)
         message.receiver = None
-        if not background:
+        if background:
+            self.uncounted[message.route.src] += message.size
+        else:
             self.counted += message.size
 
     def cancel_all(self) -> None:

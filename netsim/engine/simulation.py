@@ -20,10 +20,10 @@ from netsim.errors import RunError
 
 
 class Usage(NamedTuple):
-    """What a run has used so far."""
+    """What a run has used so far, by node."""
 
     time_s: float
-    bytes_sent: float
+    bytes_sent: dict[str, float]
     compute_s: dict[str, float]
 
 
@@ -148,8 +148,8 @@ class Simulation:
         }
 
     def usage(self) -> Usage:
-        return Usage(self.env.now, self.bytes_sent, self.compute_seconds())
+        return Usage(self.env.now, self._post.bytes_by_sender(), self.compute_seconds())
 
     def compute_seconds(self) -> dict[str, float]:
-        """How long each node worked, cancelled jobs included and pauses not."""
-        return {name: machine.busy for name, machine in self._machines.items()}
+        """How long each node worked, with cancelled and unfinished jobs, and without pauses."""
+        return {name: machine.worked() for name, machine in self._machines.items()}

@@ -11,12 +11,17 @@ from netsim.federation import Setup, Stage, Workload
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.workload import refuse_endless
 from netsim.scenario.schema import Scenario, Traffic
+from netsim.scenario.upgrades import upgraded
 from netsim.seeds import stream
 from netsim.settings import spread
 from netsim.units import Speed
 
 
 def prepare(scenario: Scenario) -> Setup:
+    return upgraded(_resolve(scenario), scenario.upgrade)
+
+
+def _resolve(scenario: Scenario) -> Setup:
     _require_tables(scenario)
     dataset = data.load(scenario.data, scenario.seed) if scenario.data else None
     layout = network.layout(

@@ -10,8 +10,9 @@ from netsim.federation.setup import EvaluationSettings
 from netsim.learning import ModelSettings, TrainingSettings
 from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.protocols import AnyProtocol
-from netsim.scenario.costs import Costs
+from netsim.scenario.costs import Costs, Prices
 from netsim.scenario.plan import PlanSettings
+from netsim.scenario.upgrades import Upgrade
 from netsim.settings import (
     Count,
     Duration,
@@ -24,7 +25,7 @@ from netsim.settings import (
 )
 
 
-class SiteSettings(SiteLink):
+class SiteSettings(Prices, SiteLink):
     """One agency's own settings, which replace the common ones."""
 
     samples: Annotated[int, Field(ge=0)] | None = None
@@ -70,7 +71,7 @@ class Agencies(Settings):
         return self.names or ([f"a{number}" for number in range(1, self.count + 1)] if self.count else None)
 
 
-class Coordinator(Settings):
+class Coordinator(Prices):
     """The site that collects data or models."""
 
     node: Name | None = None
@@ -134,6 +135,7 @@ class Scenario(Settings):
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     traffic: list[Traffic] = Field(default_factory=list)
     outage: list[OutageSettings] = Field(default_factory=list)
+    upgrade: list[Upgrade] = Field(default_factory=list)
     costs: Costs = Field(default_factory=Costs)
     output: Output = Field(default_factory=Output)
     plan: PlanSettings | None = None

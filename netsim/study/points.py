@@ -25,7 +25,7 @@ TIMING_MODEL = 2
 """Raised whenever a release changes simulated times, so that stored points are not resumed across it."""
 
 # Tables that seldom change what is learned. This only sorts points into groups; keys decide what is shared.
-_TIMING_TABLES = ("network", "traffic", "outage", "costs", "output", "plan")
+_TIMING_TABLES = ("network", "traffic", "outage", "upgrade", "costs", "output", "plan")
 _MOST_SITES_NOTED = 20
 _RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter", "processing")
 

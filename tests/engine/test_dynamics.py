@@ -170,6 +170,9 @@ def test_random_scenarios_end_conserve_bytes_and_respect_capacities(seed, tcp):
         for step in range(3):
             transfer = simulation.send(name, draw.choice(nodes), MB, "update")
             yield transfer | env.timeout(draw.uniform(0, 3))
+            assert sum(simulation.usage().bytes_sent.values()) == pytest.approx(
+                simulation.bytes_sent, abs=1e-3
+            )
             transfer.cancel()
             yield simulation.compute(name, 0.25, "train")
             peers = tuple(graph[name])
@@ -187,6 +190,9 @@ def test_random_scenarios_end_conserve_bytes_and_respect_capacities(seed, tcp):
     for size, status in zip(transfers["bytes"], transfers["status"], strict=True):
         assert size == MB if status == "delivered" else 0 <= size <= MB
     assert simulation.bytes_sent == pytest.approx(sum(transfers["bytes"]))
+    for sender, sent in simulation.usage().bytes_sent.items():
+        own = [size for src, size in zip(transfers["src"], transfers["bytes"], strict=True) if src == sender]
+        assert sent == pytest.approx(sum(own), abs=1e-3)
     assert max(usage["utilisation"]) <= 1 + 1e-9
 
     def net_outflow(table):

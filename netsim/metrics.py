@@ -1,9 +1,8 @@
-"""What a model is trained for and judged by: each task's loss, and its metric with a name and a direction."""
+"""What a model is judged by: each metric's name and direction."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 
 class Metric(NamedTuple):
@@ -12,9 +11,10 @@ class Metric(NamedTuple):
     noun: str
     rising: bool
     """Whether more is better."""
-    unit: str
-    """`%` for a share from 0 to 1."""
-    measure: Callable[[np.ndarray, np.ndarray], float]
+    unit: str = ""
+    """`%` for a share from 0 to 1 that is shown in percent."""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    in_target_units: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -35,36 +35,30 @@ class Metric(NamedTuple):
         return value >= target - 1e-12 if self.rising else value <= target
 
 
-class Task(NamedTuple):
-    losses: Callable[[Any, Any], Any]
-    """Each sample's, from torch tensors of outputs and targets."""
-    metric: Metric
-
-
-def _cross_entropy(outputs: Any, targets: Any) -> Any:
-    from torch.nn import functional
-
-    return functional.cross_entropy(outputs.float(), targets, reduction="none")
-
-
-def _squared_error(outputs: Any, targets: Any) -> Any:
-    return (outputs[:, 0].float() - targets).square()
-
-
-def _accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
-    return float((predictions == labels).mean())
-
-
-def _rmse(predictions: np.ndarray, targets: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(predictions - targets))))
-
-
-TASKS = {
-    "classification": Task(_cross_entropy, Metric("accuracy", "accuracy", True, "%", _accuracy)),
-    "regression": Task(_squared_error, Metric("rmse", "RMSE", False, "", _rmse)),
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("accuracy", "accuracy", True, "%", (0, 1)),
+        Metric("rmse", "RMSE", False, bounds=(0, math.inf), in_target_units=True),
+        Metric("loss", "loss", False),
+        Metric("auc", "AUC", True, bounds=(0, 1)),
+        Metric("dice", "Dice", True, bounds=(0, 1)),
+        Metric("perplexity", "perplexity", False, bounds=(1, math.inf)),
+    )
 }
-METRICS = {task.metric.name: task.metric for task in TASKS.values()}
+
+
+def own_metric(name: str, rising: bool) -> Metric:
+    return Metric(name, name, rising)
+
+
+def described(metrics: Iterable[Metric]) -> dict[str, Any]:
+    """For a manifest: the direction of each of the user's own, and None for one that is built in."""
+    return {each.name: None if each == METRICS.get(each.name) else each.rising for each in metrics}
 
 
 def measures_of(manifest: dict[str, Any]) -> dict[str, Metric]:
-    return METRICS
+    listed = manifest.get("metrics") or dict.fromkeys(("accuracy", "rmse"))
+    return {
+        name: METRICS[name] if rising is None else own_metric(name, rising) for name, rising in listed.items()
+    }

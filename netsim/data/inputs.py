@@ -33,10 +33,16 @@ class ArrayInputs:
     """Images or signals with channels first, read only when their values are needed."""
 
     shape: tuple[int, ...]
+    """Empty where a sample is not one array of one shape."""
     itemsize: int
     read: Callable[[], np.ndarray]
     identities: Sequence[bytes] | None = None
     """Checksums that tell duplicates apart without reading."""
+    fetch: Callable[[np.ndarray], np.ndarray] | None = None
+    """Reads some of the samples, where they are too many or too random to keep."""
+
+    def take(self, ids: np.ndarray) -> np.ndarray:
+        return self.fetch(ids).reshape(-1, *self.shape) if self.fetch else self.array[ids]
 
     @cached_property
     def array(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from netsim.data.given import as_tensors
 from netsim.data.policies import corrected
 from netsim.data.preparation import Preparation
 from netsim.data.rules import Transform
@@ -24,15 +25,22 @@ _MOST_NEW_CATEGORIES = 4
 class Intake:
     """All that is saved of a `Preparation`. It treats new rows as the run treated its test rows."""
 
-    scaler: TableScaler | ArrayScaler
+    scaler: TableScaler | ArrayScaler | None
+    """None where the model takes its samples as they are."""
     target_scale: tuple[float, float]
     corrections: list[Transform]
 
     @classmethod
     def of(cls, preparation: Preparation) -> "Intake":
-        return cls(preparation.scaler, preparation.target_scale, list(preparation.test_corrections))
+        return cls(
+            None if preparation.as_given else preparation.scaler,
+            preparation.target_scale,
+            list(preparation.test_corrections),
+        )
 
-    def features(self, rows: Any, schema: Schema) -> np.ndarray:
+    def features(self, rows: Any, schema: Schema) -> Any:
+        if self.scaler is None:
+            return as_tensors(rows)
         if isinstance(self.scaler, ArrayScaler):
             samples = _samples(rows, schema.input_shape)
             return self.scaler.apply(samples, np.arange(len(samples)))
@@ -61,7 +69,7 @@ def class_labels(classes: list[str]) -> np.ndarray:
 
 def _samples(rows: Any, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(rows)
-    if array.dtype.kind in "biuf" and array.ndim > 2 and len(array):
+    if array.dtype.kind in "biuf" and array.ndim > 1 and len(array):
         for samples in (array, array[:, None], np.moveaxis(array, -1, 1)):
             if samples.shape[1:] == shape:
                 if not np.isfinite(samples).all():

@@ -11,17 +11,19 @@ from netsim.data.dataset import Dataset, FileForm, RealDataset
 from netsim.data.settings import DataSettings
 from netsim.data.source import Source, settle_task
 from netsim.data.split import hold_out, subset
-from netsim.errors import InputError
+from netsim.errors import InputError, some
 
 _DEFAULT_TEST_FRACTION = 0.2
-_NOT_FOR_READING = {"test_fraction", "partition", "alpha", "samples", "sample_size"}
+_NOT_FOR_READING = {"test_fraction", "partition", "alpha", "classes", "samples", "sample_size", "tokens"}
 
 
 def load(settings: DataSettings, seed: int) -> Dataset:
     """The data set with its test split. It is read again only if its files or settings change."""
     if settings.declared:
         assert settings.samples and settings.sample_size
-        return Dataset(settings.samples, settings.sample_size)
+        declared = Dataset(settings.samples, settings.sample_size, settings.tokens)
+        declared.given_shape, declared.outputs = tuple(settings.shape or ()), settings.outputs or 0
+        return declared
     checksums, read = readers.find(settings)
     # A function may read anything, so it is called again each time that the scenario is read.
     how = settings.model_dump_json(exclude=_NOT_FOR_READING) + getattr(settings.name, "reading", "")
@@ -33,11 +35,17 @@ def load(settings: DataSettings, seed: int) -> Dataset:
             'data.partition is "by-column", but the data has no sites; set data.column, or give '
             "data.path one file per agency"
         )
+    if not source.single and settings.partition in ("by-class", "dirichlet"):
+        raise InputError(
+            f'data.partition = "{settings.partition}" needs one label for each sample, and these have several; '
+            "return a dataset for each site"
+        )
     return _split(
         source,
         settings.test_fraction or _DEFAULT_TEST_FRACTION,
         settings.samples,
         settings.sample_size,
+        settings.tokens,
         by_site=settings.partition in (None, "by-column"),
         file_form=(settings.headed, tuple(settings.columns), settings.dialect),
         seed=seed if source.is_test is None or settings.samples else 0,
@@ -57,6 +65,17 @@ def _read(request: _Request) -> Source:
     source = request.read()
     source.checksums = dict(request.checksums) | source.checksums
     settle_task(source, request.settings)
+    if source.site and source.is_test is not None:
+        trained, tested = (
+            source.site.take(np.flatnonzero(rows)).distinct() for rows in (~source.is_test, source.is_test)
+        )
+        if len(strangers := np.setdiff1d(tested, trained)):
+            names = list(source.site.categories or ())
+            known = some(names[int(code)] for code in trained) or "none"
+            raise InputError(
+                f"there is a test set for `{names[int(strangers[0])]}`, which has no training data; "
+                f"the training data's sites are {known}"
+            )
     return source
 
 
@@ -66,6 +85,7 @@ def _split(
     fraction: float,
     samples: int | None,
     sample_size: float | None,
+    tokens: int | None,
     by_site: bool,
     file_form: FileForm,
     seed: int,
@@ -78,4 +98,4 @@ def _split(
         )
     if samples:
         train = subset(source, train, samples, seed)
-    return RealDataset(source, train, test, sample_size, by_site, file_form)
+    return RealDataset(source, train, test, sample_size, tokens, by_site, file_form)

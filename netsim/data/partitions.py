@@ -32,7 +32,9 @@ def partition(
         ]
     scheme = "by-column" if dataset.sites else settings.partition or "iid"
     alpha = settings.alpha or _DEFAULT_ALPHA
-    return list(_partition(dataset, scheme, alpha, tuple(names), tuple(samples.items()), seed))
+    return list(
+        _partition(dataset, scheme, alpha, settings.classes, tuple(names), tuple(samples.items()), seed)
+    )
 
 
 @lru_cache(maxsize=16)
@@ -40,6 +42,7 @@ def _partition(
     dataset: RealDataset,
     scheme: str,
     alpha: float,
+    classes: int | None,
     names: tuple[str, ...],
     fixed: tuple[tuple[str, int], ...],
     seed: int,
@@ -51,7 +54,12 @@ def _partition(
         parts = np.split(rows, np.cumsum(_equal_sizes(len(rows), names, samples)))[:-1]
     else:
         if scheme == "by-column":
-            owners = _by_site(dataset, rows, names)
+            assert dataset.sites and dataset.source.site
+            owners = np.array(site_owners(dataset.sites, names))[
+                dataset.source.site.values[rows].astype(np.intp)
+            ]
+        elif classes:
+            owners = _so_many_classes(dataset.source.groups[rows], len(names), classes, random)
         elif scheme == "by-class":
             owners = _by_class(dataset.source.groups[rows], len(names))
         else:
@@ -94,6 +102,34 @@ def _by_class(groups: np.ndarray, agencies: int) -> np.ndarray:
     return owners
 
 
+def _so_many_classes(groups: np.ndarray, agencies: int, each: int, random: np.random.Generator) -> np.ndarray:
+    """Each agency gets pieces of `each` different classes, and the pieces are as equal as that allows."""
+    codes = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(codes)
+    if not len(sizes) / agencies <= each <= len(sizes):
+        raise InputError(
+            f"data.classes = {each}, but to share {len(sizes)} classes among {agencies:,} agencies it needs to be "
+            f"from {-(-len(sizes) // agencies)} to {len(sizes)}"
+        )
+    pieces = np.ones(len(sizes), np.int64)
+    for _ in range(agencies * each - len(sizes)):
+        pieces[np.argmax(np.where(pieces < agencies, sizes / (pieces + 1), -1))] += 1
+    if (pieces > sizes).any():
+        raise InputError(f"there are too few samples to give {agencies:,} agencies {each} classes each")
+    takers: list[list[int]] = [[] for _ in sizes]
+    for left, agency in zip(range(agencies, 0, -1), random.permutation(agencies).tolist(), strict=True):
+        # A draw by the pieces left, except that a class with one for each agency still to come cannot wait.
+        with np.errstate(divide="ignore"):
+            turns = np.where(pieces == left, -1, random.exponential(size=len(sizes)) / pieces)
+        for code in np.argsort(turns)[:each].tolist():
+            takers[code].append(agency)
+            pieces[code] -= 1
+    owners = np.empty(len(groups), np.int64)
+    for members, own in zip(by_group(np.arange(len(groups)), codes), takers, strict=True):
+        owners[members] = np.resize(own, len(members))
+    return owners
+
+
 def _dirichlet(groups: np.ndarray, agencies: int, alpha: float, random: np.random.Generator) -> np.ndarray:
     """Each class is shared out by one draw. Nothing is drawn again, so an agency may get no samples."""
     owners = np.empty(len(groups), np.int64)
@@ -103,9 +139,8 @@ def _dirichlet(groups: np.ndarray, agencies: int, alpha: float, random: np.rando
     return owners
 
 
-def _by_site(dataset: RealDataset, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    assert dataset.sites and dataset.source.site
-    sites = dataset.sites
+def site_owners(sites: Sequence[str], names: Sequence[str]) -> list[int]:
+    """For each of the data's sites, its position among the agencies."""
     position = {fold(name): index for index, name in enumerate(names)}
     position |= {name: index for index, name in enumerate(names)}
     owners = [position.get(site, position.get(fold(site), -1)) for site in sites]
@@ -116,4 +151,4 @@ def _by_site(dataset: RealDataset, rows: np.ndarray, names: Sequence[str]) -> np
             f"the data has {len(sites):,} sites ({some(sites)}), but the {len(names):,} agencies are "
             f'{some(names)}; name the agencies after the sites, or set data.partition = "iid"'
         )
-    return np.array(owners)[dataset.source.site.values[rows].astype(np.intp)]
+    return owners

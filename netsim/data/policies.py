@@ -20,6 +20,10 @@ def degrade(shard: Shard, quality: Quality | None, seed: int) -> Shard:
     if quality is None or not (quality.label_noise or quality.label_names or quality.flip_labels):
         return shard
     rows = real(shard, f"the `quality` of {shard.owner}")
+    if not rows.dataset.source.single:
+        raise InputError(
+            f"the `quality` of {rows.owner} needs one label for each sample, and these have several"
+        )
     if quality.label_noise:
         random = stream(seed, "label noise", rows.owner)
         wrong = random.permutation(rows.count)[: round(quality.label_noise * rows.count)]

@@ -20,7 +20,7 @@ from netsim.errors import InputError, suggest
 from netsim.settings import Count, ExistingPath, Keyword, Settings, Size, keyword
 from netsim.usercode import UserFunction, user_function
 
-NAMES = ("mnist-5k", "mnist", "fashion-mnist", "g50c", "ccpp")
+NAMES = ("mnist-5k", "mnist", "fashion-mnist", "cifar-10", "cifar-100", "g50c", "ccpp")
 FILE_KEYS = ("sheet", "header", "columns", "encoding", "separator", "decimal")
 TABLE_KEYS = (*FILE_KEYS, "drop", "keep", "categorical")
 Dialect = tuple[str | None, str | None, str | None]
@@ -55,11 +55,12 @@ def _encoding(name: str) -> str:
 def _data_name(value: Any, info: ValidationInfo) -> str | UserFunction:
     if function := user_function(value, info):
         return function
-    if keyword(value) not in NAMES:
+    known = {name.replace("-", ""): name for name in NAMES}
+    if (letters := str(keyword(value)).replace("-", "")) not in known:
         raise ValueError(
             f"no data set has this name, and a file goes in `path`; {suggest(str(value), NAMES)}"
         )
-    return keyword(value)
+    return known[letters]
 
 
 def _form(value: Any) -> str:
@@ -78,17 +79,23 @@ _Paths = Annotated[
     | Annotated[dict[str, ExistingPath], Field(min_length=1), Tag("<table>")],
     Discriminator(_form),
 ]
+_TestPaths = Annotated[
+    Annotated[ExistingPath, Tag("<one>")]
+    | Annotated[dict[str, ExistingPath], Field(min_length=1), Tag("<table>")],
+    Discriminator(lambda value: "<table>" if isinstance(value, dict) else "<one>"),
+]
 
 
 class DataSettings(Settings):
     """What the agencies learn from, and how it is divided among them."""
 
     name: _DataName | None = None
-    """`mnist-5k`, `mnist`, `fashion-mnist`, `g50c`, `ccpp`, or `my.py:function` returning torch datasets."""
+    """`mnist-5k`, `mnist`, `fashion-mnist`, `cifar-10`, `cifar-100`, `g50c`, `ccpp`, or `my.py:function`, which
+    returns torch datasets."""
     path: _Paths | None = None
     """A table, `.npz` file or image folder; several, one per agency; or a named data set's files."""
     target: Name | None = None
-    """The column to predict, or the array of labels in an `.npz` file."""
+    """The column to predict, the array of labels in an `.npz` file, or the field of a dataset's samples."""
     task: Annotated[Literal["classification", "regression"], Keyword] | None = None
     """By default text, and whole numbers with at most 20 values, are classes."""
     relabel: dict[Name, Name] = Field(default_factory=dict)
@@ -113,20 +120,28 @@ class DataSettings(Settings):
     """Columns to read as categories though they look like numbers, dates or identifiers."""
     image_size: Annotated[Count, Field(le=4096)] | None = None
     """The side in pixels of the square to which an image folder is resized."""
-    test_path: ExistingPath | None = None
-    """Test data, of the same kind as `path`."""
+    test_path: _TestPaths | None = None
+    """Test data, of the same kind as `path`: one for all, or a table with one for each site."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share held out where the data has no test set; by default 0.2."""
     partition: Annotated[Literal["iid", "by-class", "dirichlet", "by-column"], Keyword] | None = None
     """How training samples are divided; by default `by-column` if the data has sites, else `iid`."""
     alpha: Annotated[float, Field(gt=0, le=1e9)] | None = None
     """The concentration of `dirichlet`, by default 0.5; a smaller one gives each class to fewer agencies."""
+    classes: Count | None = None
+    """The classes that each agency gets under `by-class`, as McMahan et al. split them."""
     column: Name | None = None
     """The column, or array in an `.npz` file, that names each sample's site; it is never a feature."""
     samples: Count | None = None
     """Training samples in all: declared with no data, or a seeded subset of real data."""
     sample_size: Size | None = None
     """What one sample weighs on the network; by default it is measured from the data."""
+    tokens: Count | None = None
+    """The tokens in one sample, for a rate in tokens/s; by default the whole numbers among its inputs."""
+    shape: Annotated[list[Count], Field(min_length=1, max_length=8)] | None = None
+    """The shape of one declared sample, such as [3, 224, 224], for a real model to be measured on."""
+    outputs: Count | None = None
+    """The classes of declared data, for a model that is sized by them."""
 
     @property
     def declared(self) -> bool:
@@ -153,26 +168,30 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        own = (*TABLE_KEYS, "target", "column", "image_size", "test_path")
+        own = (*TABLE_KEYS, "column", "image_size", "test_path")
+        if not self.declared:
+            self.refuse(("shape", "outputs"), "real data")
         if self.declared:
             if len(self.given("samples", "sample_size")) < 2:
                 raise ValueError(
                     'it needs `name`, such as "mnist-5k"; or `path`; or, for timing only, '
                     "both `samples` and `sample_size`"
                 )
-            self.refuse((*own, "task", "relabel", "test_fraction"), "declared sizes")
+            self.refuse((*own, "target", "task", "relabel", "test_fraction"), "declared sizes")
             if self.partition not in (None, "iid"):
                 raise ValueError(f"partition `{self.partition}` needs real data; give `name` or `path`")
         elif isinstance(self.name, UserFunction):
             self.refuse((*own, "path"), "data from a function")
         elif self.name is not None:
-            self.refuse((*own, "task"), f"`{self.name}`")
+            self.refuse((*own, "target", "task"), f"`{self.name}`")
             if self.name in ("mnist-5k", "g50c"):
                 self.refuse(("path",), f"`{self.name}`, which needs no files")
             if not isinstance(self.path, Path | None):
                 raise ValueError(f"`path` needs to be the one place that holds `{self.name}`")
         if self.partition != "dirichlet":
             self.refuse(("alpha",), 'any partition but "dirichlet"')
+        if self.partition != "by-class":
+            self.refuse(("classes",), 'any partition but "by-class"')
         if self.test_path is not None:
             self.refuse(("test_fraction",), "data with a `test_path`")
         if isinstance(self.path, list | dict):

@@ -1,5 +1,6 @@
 """Samples held in one place."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,12 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from netsim.checksums import digest
+from netsim.data.given import Batch
 from netsim.data.source import Schema, Source
 from netsim.data.table_columns import Column
 from netsim.errors import InputError
+
+_MOST_KEPT_VALUES = 2.5e8
 
 
 def undeclared(what: str) -> InputError:
@@ -26,6 +30,7 @@ class Scaling(Protocol):
     @property
     def target_scale(self) -> tuple[float, float]: ...
     def features(self, rows: "Rows") -> np.ndarray: ...
+    def draw(self, rows: "Rows", coded: bool) -> Batch: ...
 
 
 class Whole(Protocol):
@@ -72,8 +77,12 @@ class Counted:
     def labels(self) -> np.ndarray:
         raise undeclared("training")
 
-    def features(self) -> np.ndarray:
+    def draw(self, positions: np.ndarray | None = None, coded: bool = False) -> Batch:
         raise undeclared("training")
+
+    @property
+    def lazy(self) -> bool:
+        return False
 
     @property
     def target_scale(self) -> tuple[float, float]:
@@ -154,6 +163,19 @@ class Rows:
     def features(self) -> np.ndarray:
         """Scaled float32 inputs, made anew at each call."""
         return (self.preparation or self.dataset.preparation).features(self)
+
+    def draw(self, positions: np.ndarray | None = None, coded: bool = False) -> Batch:
+        """Some of the samples, or all, as the model takes them. With `coded`, the targets are as in `labels`."""
+        rows = self if positions is None else self.take(positions)
+        return (self.preparation or self.dataset.preparation).draw(rows, coded)
+
+    @cached_property
+    def lazy(self) -> bool:
+        """Whether to `draw` each batch anew, since the samples are random or too large to keep as inputs."""
+        source = self.dataset.source
+        if source.given:
+            return source.given.lazy(self.ids)
+        return len(source.labels) * math.prod(getattr(source.inputs, "shape", (0,))) > _MOST_KEPT_VALUES
 
     @property
     def target_scale(self) -> tuple[float, float]:

@@ -9,14 +9,17 @@ import numpy as np
 
 from netsim.checksums import digest
 from netsim.data.copies import individuals
+from netsim.data.given import Examples, Given, Labels
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.settings import DataSettings, Dialect
 from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError
+from netsim.seeds import global_generators
 
 _MOST_INFERRED_CLASSES = 20
 _MOST_CLASSES = 10_000
 _TARGET_RANGES = 10
+_EXAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class Schema:
     header: bool | None
     names: tuple[str, ...]
     dialect: Dialect
+    outputs: int = 0
+    label_shape: tuple[int, ...] = ()
+    """Where a sample has several labels, that of their outputs."""
+    renamed: bool = False
+    """Whether even a user's model learns positions in `classes`, since the labels are texts or were relabelled."""
+    given_shape: tuple[int, ...] | None = None
 
 
 @dataclass(eq=False)
@@ -46,6 +55,15 @@ class Source:
     """Columns that are not features, which an agency's policy can still ask about."""
     notes: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
+    given: Given | None = None
+    """The datasets of a user's function."""
+    task: str = "classification"
+    """Or `regression`, or `multi-label`."""
+
+    @property
+    def single(self) -> bool:
+        """Whether each sample has one label. If not, `target` is zeros."""
+        return self.given is None or self.given.labels.single
 
     @cached_property
     def classes(self) -> list[str]:
@@ -60,21 +78,46 @@ class Source:
         return self.inputs.columns if isinstance(self.inputs, TableInputs) else ()
 
     @property
-    def sample_size(self) -> int:
-        if isinstance(self.inputs, TableInputs):
+    def sample_size(self) -> float:
+        if isinstance(self.inputs, TableInputs) and self.single:
             return 4 * (len(self.columns) + 1)
-        return math.prod(self.inputs.shape) * self.inputs.itemsize + (
-            1 if 0 < len(self.classes) <= 256 else 4
-        )
+        label = 0 if not self.single else 1 if 0 < len(self.classes) <= 256 else 4
+        if self.given:
+            return self.given.sample_bytes + label
+        assert isinstance(self.inputs, ArrayInputs)
+        return math.prod(self.inputs.shape) * self.inputs.itemsize + label
 
     @cached_property
     def key(self) -> str:
         """The same for a table's content in any file format."""
         columns = [*self.columns, self.target, *self.unused, *([self.site] if self.site else [])]
         parts: list[object] = [part for column in columns for part in (column.values, column.categories)]
-        if isinstance(self.inputs, ArrayInputs):
-            parts += [self.inputs.shape, list(self.checksums.values())]
+        if isinstance(self.inputs, ArrayInputs) or self.given:
+            parts += [getattr(self.inputs, "shape", None), list(self.checksums.values()), self.task]
         return digest(self.is_test, *parts)
+
+    @cached_property
+    def examples(self) -> Examples:
+        given = self.given
+        assert given is not None
+        trained = np.arange(len(self.labels)) if self.is_test is None else np.flatnonzero(~self.is_test)
+        ids = trained[np.linspace(0, len(trained) - 1, _EXAMPLES, dtype=int)]
+        with global_generators(0):
+            samples = given.copies(ids)
+        batcher, codes = given.parts[0].batcher, None if given.codes is None else given.codes[ids].tolist()
+        values = range(len(self.classes)) if codes else np.unique(given.raw_labels) if self.classes else ()
+        labels = (
+            given.labels._replace(greatest=len(self.classes) - 1, integer=True) if codes else given.labels
+        )
+        return Examples(
+            self.key, samples, batcher, labels, codes, tuple(map(float, values)), bool(batcher.target)
+        )
+
+    @cached_property
+    def given_shape(self) -> tuple[int, ...] | None:
+        with global_generators(0):
+            inputs, _ = self.examples.batch([0])
+        return tuple(inputs.shape[1:]) if hasattr(inputs, "shape") else None
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -105,7 +148,16 @@ class Source:
 
 def settle_task(source: Source, settings: DataSettings) -> None:
     """Decide whether the target holds classes or amounts, and say why."""
-    target = source.target
+    target, given = source.target, source.given
+    if given and not source.single:
+        settings.refuse(("relabel",), "samples with several labels")
+        source.task = (
+            "regression" if settings.task == "regression" else _task_of_several(given.labels, settings)
+        )
+        source.notes.append(
+            f"task: {source.task}, with labels of shape {given.labels.shape or 'that varies'}"
+        )
+        return
     if not (np.abs(target.values) <= np.finfo(np.float32).max).all():
         raise InputError(f"`{target.name}` has values that are missing or infinite; remove those samples")
     task, reason = (settings.task, "data.task says so") if settings.task else _infer_task(source, settings)
@@ -116,6 +168,7 @@ def settle_task(source: Source, settings: DataSettings) -> None:
                 "choose a numeric target, or remove `task`"
             )
         settings.refuse(("relabel",), "regression")
+        source.task = task
         source.notes.append(f"task: regression of `{target.name}`, as {reason}")
         return
     target = target.as_categories()
@@ -127,7 +180,9 @@ def settle_task(source: Source, settings: DataSettings) -> None:
         raise InputError(
             f"`{target.name}` is always {source.classes[0]!r}; learning needs two classes or more"
         )
-    if classes > min(_MOST_CLASSES, max(_MOST_INFERRED_CLASSES, samples / 2)):
+    if given and (settings.relabel or given.raw_labels.dtype.kind == "U"):
+        given.codes = source.labels
+    if classes > min(_MOST_CLASSES, max(_MOST_INFERRED_CLASSES, samples / 2)) and not _of_tokens(source):
         raise InputError(
             f"`{target.name}` has {classes:,} different values in {samples:,} samples, too many for classes; "
             'choose another target, or for numbers set task = "regression"'
@@ -135,15 +190,31 @@ def settle_task(source: Source, settings: DataSettings) -> None:
     source.notes.append(f"task: classification of `{target.name}`, as {reason}")
 
 
+def _task_of_several(labels: Labels, settings: DataSettings) -> str:
+    one_row = labels.shape is not None and len(labels.shape) == 1
+    if labels.binary and (one_row or not labels.integer):
+        return "multi-label"
+    return "classification" if labels.integer or labels.shares or settings.task else "regression"
+
+
+def _of_tokens(source: Source) -> bool:
+    return bool(source.given and source.given.tokens and source.given.labels.integer)
+
+
 def _infer_task(source: Source, settings: DataSettings) -> tuple[str, str]:
     target = source.target
     if target.categories is not None or settings.relabel:
         return "classification", "it holds labels"
+    if _of_tokens(source):
+        return "classification", "it is a whole number, as the inputs are"
     distinct = np.unique(target.values)
     whole = bool((distinct == np.rint(distinct)).all())
     # Counts and prices skip values; classes are numbered one after another.
     numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
-    few = len(distinct) <= _MOST_INFERRED_CLASSES or (numbered and isinstance(source.inputs, ArrayInputs))
+    few = len(distinct) <= _MOST_INFERRED_CLASSES or (
+        numbered
+        and (isinstance(source.inputs, ArrayInputs) or bool(source.given and source.given.labels.integer))
+    )
     if len(distinct) <= 2 or (whole and few and (numbered or 2 * len(distinct) <= len(target.values))):
         return "classification", f'it has only {len(distinct)} values (task = "regression" overrides this)'
     return (

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Models:
         if cache.keyed:
             data = setup.dataset and setup.dataset.key
             earlier = extractor and extractor[1]._key, preparations.inherited and preparations.inherited.key
-            self.key = digest(setup.seed, data, stage.model, stage.training, earlier)
+            self.key = digest(setup.seed, data, stage.model.trained, stage.training, earlier)
 
     @cached_property
     def learner(self) -> Any:
@@ -56,7 +57,7 @@ class Models:
         encoder = self.extractor and self.extractor[0].learner.encoder(
             *self._cache.vectors(self.extractor[1:])
         )
-        shape = self.blueprint.input_shape if encoder else None
+        shape = self.blueprint.input_shape
         return learning.learner(
             stage.model, stage.training, setup.dataset, setup.seed, encoder, input_shape=shape
         )
@@ -101,7 +102,7 @@ class Models:
         if cache.keyed:
             preparation = self.preparations.at(shard.owner)
             hook = correction and (correction.key, len(own))
-            flip = self.setup.flipped.get(site, 0.0)
+            flip, turn = self.setup.flipped.get(site, 0.0), self._turn(site)
             operation = (
                 "train",
                 self.key,
@@ -112,6 +113,7 @@ class Models:
                 work,
                 hook,
                 flip,
+                turn,
             )
         update = cache.derive(operation, parents, None, site, self.form, shard.count, Update)
         update._cache = cache
@@ -128,8 +130,26 @@ class Models:
                 correction and correction.bind(*vectors[len(own) :]),
                 flip,
             )
+            job = job._replace(rates=self._rates(turn, position, shard.count, job.batches)) if turn else job
             cache.queue_training(self.learner, job, update, after)
         return update, after
+
+    def _turn(self, site: str) -> tuple[int | None, int] | None:
+        """For a schedule: the rounds that are done, or None if it goes by epochs, and how many are planned."""
+        protocol, schedule = self.stage.protocol, self.stage.training.schedule
+        if schedule == "constant":
+            return None
+        planned = (protocol.planned_epochs or protocol.planned_rounds) if schedule == "cosine" else 1
+        return None if protocol.planned_epochs else self.reported[site] or self.steps_ended, planned
+
+    def _rates(
+        self, turn: tuple[int | None, int], position: int, count: int, batches: Sequence[Any]
+    ) -> list[float]:
+        (rounds, planned), starts = turn, accumulate(map(len, batches[:-1]), initial=position)
+        return [
+            self.stage.training.rate_share(start // count if rounds is None else rounds, planned)
+            for start in starts
+        ]
 
     def combine(
         self, site: str, values: Sequence[Value], coefficients: Sequence[float], weight: float
@@ -146,9 +166,10 @@ class Models:
     def score(self, holder: str, members: Sequence[Value]) -> learning.Score:
         """The test score of one model or an ensemble."""
         preparation = self.preparations.at(holder)
+        metric = self.setup.evaluation.metric or self.setup.metric.name
         return self._cache.read(
             "score",
-            (self.key, preparation.key),
+            (self.key, preparation.key, metric),
             members,
-            lambda *vectors: self.learner.evaluate(vectors, preparation.test),
+            lambda *vectors: self.learner.evaluate(vectors, preparation.test, metric),
         )

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from netsim import data
 from netsim.data import Preparation, Shard
 from netsim.engine import Simulation
 from netsim.federation.setup import Setup, Stage
+from netsim.learning import ModelSettings, takes_as_given
+
+
+def preparation_for(model: ModelSettings, dataset: Any, shards: list[Shard]) -> Preparation:
+    return Preparation(shards, model.needs_bounded_inputs, as_given=takes_as_given(model, dataset))
 
 
 class Preparations:
@@ -54,7 +60,7 @@ class Preparations:
         return self._common
 
     def _fit(self, shards: list[Shard]) -> Preparation:
-        return Preparation(shards, self._stage.model.needs_bounded_inputs)
+        return preparation_for(self._stage.model, self._setup.dataset, shards)
 
     def _up(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self._simulation.is_up(name)]

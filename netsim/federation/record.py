@@ -1,16 +1,21 @@
 """What one run notes as it goes: evaluations, trainings and raw samples that moved."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from netsim.data import Shard
+from netsim.data import Shard, site_owners
 from netsim.engine import Simulation, Usage
+from netsim.errors import RunError
 from netsim.federation.cache import Cache
 from netsim.federation.models import Models
 from netsim.federation.setup import Setup
 from netsim.federation.values import Value
 from netsim.learning import Score
+from netsim.metrics import METRICS
 from netsim.results.outcome import Row
 
 Training = tuple[int, int, str, Shard]
@@ -98,24 +103,58 @@ class Record:
         if self.latest is None or (self.metrics and self.metrics[-1] is self.latest.row):
             return
         row, models, held = self.latest
+        if models.blueprint.trained_size:
+            self.facts["trained_bytes"] = models.blueprint.trained_size
         if self._cache.keyed and self._setup.dataset:
-            self._score(row, [models.score(holder, members) for holder, members in held.items()])
+            self._score(row, {holder: models.score(holder, members) for holder, members in held.items()})
         self.metrics.append(row)
         if self._watch:
             self._watch(row)
         if self.reached and self._setup.evaluation.stop and not self._cache.provisional:
             self.halt()
 
-    def _score(self, row: Row, scores: list[Score]) -> None:
+    def _score(self, row: Row, scores: dict[str, Score]) -> None:
         metric, target = self._setup.metric, self._setup.evaluation.target
-        values = [value for value, _ in scores]
+        values = [score.value for score in scores.values()]
+        if any(map(math.isnan, values)):
+            raise RunError(
+                f"the {metric.noun} is not defined on this test set, which may lack a class or a label"
+            )
         row[metric.name] = mean = fmean(values)
         if len(values) > 1:
             row[f"worst_{metric.name}"] = metric.worst(values)
-        by_model = [per_class for _, per_class in scores if per_class is not None]
+        self._score_sites(row, scores)
+        if not self.metrics and (guess := self._constant_score()) is not None:
+            self.facts["constant_score"] = guess
+        by_model = [score.per_class for score in scores.values() if score.per_class is not None]
         self.per_class = [fmean(column) for column in zip(*by_model, strict=True)]
         if target is not None and self.reached is None and metric.meets(mean, target):
             self.reached, self.used_to_target = row, self._simulation.usage()
+
+    def _score_sites(self, row: Row, scores: dict[str, Score]) -> None:
+        """Each site's own model, or the one for all, on that site's test set."""
+        metric, by_site = self._setup.metric, {}
+        for code, (name, _) in self._tested_sites.items():
+            own = scores.get(name) if len(scores) > 1 else next(iter(scores.values()))
+            if own and not math.isnan(own.by_site[code]):
+                by_site[name] = own.by_site[code]
+        if by_site:
+            self.by_site |= {"test_samples": dict(self._tested_sites.values()), metric.name: by_site}
+            row[f"mean_site_{metric.name}"] = fmean(by_site.values())
+            row[f"worst_site_{metric.name}"] = metric.worst(by_site.values())
+
+    @cached_property
+    def _tested_sites(self) -> dict[int, tuple[str, int]]:
+        """For each of the data's sites that has a test set, its agency and the number of samples."""
+        dataset, names = self._setup.dataset, self._setup.layout.agencies
+        if dataset is None or dataset.test_sites is None or dataset.sites is None:
+            return {}
+        owners, counts = site_owners(dataset.sites, names), Counter(dataset.test_sites.tolist())
+        return {code: (names[owners[code]], count) for code, count in counts.items() if code >= 0}
+
+    def _constant_score(self) -> float | None:
+        dataset, metric = self._setup.dataset, self._setup.metric
+        return dataset.constant_score(metric.name) if dataset and metric == METRICS.get(metric.name) else None
 
 
 def _first_descendants(parents: list[Sequence[int]], groups: Sequence[Sequence[int]]) -> list[int]:

@@ -2,17 +2,35 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
 from netsim.data import Curation, Dataset, ReleasePolicy, Shard, usable
+from netsim.errors import suggest
 from netsim.federation.protocol import ProtocolSettings
 from netsim.learning import Blueprint, ModelSettings, TrainingSettings
-from netsim.metrics import TASKS, Metric
+from netsim.metrics import METRICS, Metric
 from netsim.network import Layout
-from netsim.settings import Count, Duration, Settings
+from netsim.settings import Count, Duration, Keyword, Settings, keyword
 from netsim.units import Speed
+from netsim.usercode import UserFunction, user_function
+
+
+def _metric_name(value: Any, info: ValidationInfo) -> str | UserFunction:
+    if function := user_function(value, info):
+        return function
+    if (name := keyword(value)) not in METRICS:
+        raise ValueError(f'it needs a metric\'s name or "my.py:metric"; {suggest(str(value), METRICS)}')
+    return name
+
+
+_MetricName = Annotated[
+    str | UserFunction,
+    PlainValidator(_metric_name),
+    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
+    WithJsonSchema({"type": "string", "examples": [*METRICS, "my.py:metric"]}),
+]
 
 
 class EvaluationSettings(Settings):
@@ -22,8 +40,13 @@ class EvaluationSettings(Settings):
     """Rounds, updates or batches between evaluations. The final model is always evaluated."""
     every_steps: Count = 10
     """Optimizer steps between evaluations, for `centralized`, `local` and `movement`."""
-    target: Annotated[float, Field(gt=0)] | None = None
-    """The accuracy (0 to 1) to reach, or the RMSE to get down to."""
+    metric: _MetricName | None = None
+    """`accuracy`, `rmse`, `loss`, `auc`, `dice`, `perplexity`, or `my.py:metric`, from outputs and targets to one
+    number. It names the results' column. The default is `accuracy`, or `rmse` for amounts."""
+    better: Annotated[Literal["higher", "lower"], Keyword] | None = None
+    """The direction of a metric of your own, where trying it on right and wrong outputs does not show that."""
+    target: float | None = None
+    """The value of the metric to reach, such as an accuracy from 0 to 1, or to get down to."""
     stop: bool = False
     """End at the target, so that rounds and epochs become caps."""
     until: Duration | None = None
@@ -33,6 +56,8 @@ class EvaluationSettings(Settings):
     def _something_to_stop_at(self) -> Self:
         if self.stop and self.target is None:
             raise ValueError("`stop = true` needs a `target`")
+        if self.better and not isinstance(self.metric, UserFunction):
+            raise ValueError("`better` applies only to a `metric` of your own")
         return self
 
 
@@ -58,10 +83,7 @@ class Setup:
     curation: Curation | None = None
     flipped: dict[str, float] = field(default_factory=dict)
     """The agencies that reverse their updates, and how many times they magnify them."""
-
-    @property
-    def metric(self) -> Metric:
-        return TASKS[self.dataset.task if self.dataset else "classification"].metric
+    metric: Metric = METRICS["accuracy"]
 
     @cached_property
     def trainers(self) -> dict[str, int]:

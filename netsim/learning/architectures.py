@@ -1,6 +1,7 @@
 """The built-in networks as lists of layers, from which come both their sizes and their torch modules."""
 
 import math
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from netsim.errors import InputError
@@ -29,12 +30,11 @@ class Layer(NamedTuple):
         return 2 * self.weights * self.positions
 
 
-def layers(name: str, hidden: int | None, input_shape: tuple[int, ...], outputs: int) -> list[Layer]:
+def layers(name: str, widths: list[int], input_shape: tuple[int, ...], outputs: int) -> list[Layer]:
     if name == "linear":
         return [Layer(math.prod(input_shape), outputs)]
     if name == "mlp":
-        hidden = hidden or 128
-        return [Layer(math.prod(input_shape), hidden), Layer(hidden, outputs)]
+        return list(starmap(Layer, pairwise([math.prod(input_shape), *(widths or [128]), outputs])))
     channels, *sides = require_images(name, input_shape)
     padding = KERNEL // 2 if min(sides) < _LEAST_UNPADDED_SIDE else 0
     convolutions = []

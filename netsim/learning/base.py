@@ -1,15 +1,18 @@
-"""What every kind of model shares: resident data, averaging and scoring."""
+"""What every kind of model shares: batches, averaging and scoring."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from netsim.errors import Diverged, InputError
-from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, Score, Shard, State, Vector
-from netsim.metrics import TASKS
+from netsim.errors import Diverged, InputError, RunError
+from netsim.learning.interface import Batch, Blueprint, Dataset, Encoder, Job, Score, Shard, State, Vector
+from netsim.learning.scoring import SCORERS, Marked, Scorer, usual_metric
+from netsim.seeds import global_generators
+from netsim.usercode import UserFunction, explain
 
 # Room for the shards, their pool and their exchanged samples, in copies of the data set.
 _RESIDENT_COPIES = 4
@@ -43,14 +46,11 @@ class Learner(Arithmetic, ABC):
     divergence_advice: str
 
     def __init__(self, blueprint: Blueprint, dataset: Dataset, encoder: Encoder | None) -> None:
-        self.blueprint = blueprint
-        self.dataset = dataset
-        self.task = TASKS[dataset.task]
-        self.classifies = dataset.task == "classification"
+        self.blueprint, self.task, self.dataset = blueprint, blueprint.task, dataset
         self._upstream = encoder
-        self._shards: dict[str, tuple[Any, Any]] = {}
+        self._shards: dict[str, tuple[Batch, int]] = {}
         self._resident_rows = 0
-        self._tests: dict[str, Any] = {}
+        self._tests: dict[str, Batch] = {}
 
     @abstractmethod
     def initial(self) -> Vector:
@@ -66,33 +66,90 @@ class Learner(Arithmetic, ABC):
         return trained
 
     @abstractmethod
-    def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]: ...
-
-    @abstractmethod
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:
         """The whole model by name. Its frozen part is not copied, so all models share that memory."""
 
+    def base(self, preinstalled: bool) -> tuple[list[str], str]:
+        """The frozen tensors that the model's function can give again, and their checksum."""
+        return [], ""
+
     @abstractmethod
-    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
-        """The inverse of `tensors`, for a new learner, which takes over the frozen part."""
+    def load(self, tensors: Mapping[str, np.ndarray], base: str = "") -> Vector:
+        """The inverse of `tensors`, for a new learner. Those that are missing must have the checksum `base`."""
 
     def predict(
-        self, members: Sequence[Vector], features: np.ndarray, target_scale: tuple[float, float]
+        self, members: Sequence[Vector], features: Any, target_scale: tuple[float, float]
     ) -> np.ndarray:
-        """Each sample's class, or its target in its own units. Several members are an ensemble."""
-        return self._predictions(members, self._for_scoring(features), target_scale)
+        """Each position's class, yes or no, or amount in its own units. Several members are an ensemble."""
+        decided = self._decisions(members, self._for_scoring(features))
+        return _in_own_units(decided, target_scale) if self.task.kind == "amounts" else decided
 
-    def evaluate(self, members: Sequence[Vector], test: Shard | None = None) -> Score:
-        """The score of `predict` on `test`, which by default is the data set's."""
-        test = test or self.dataset.test
-        predictions, labels = self._predictions(members, self._tested(test), test.target_scale), test.labels()
-        value = self.task.metric.measure(predictions, labels)
-        if not self.classifies:
-            return Score(value, None)
-        right = predictions == labels
-        hits, totals = (np.bincount(labels, counted, self.dataset.outputs) for counted in (right, None))
-        with np.errstate(invalid="ignore"):
-            return Score(value, tuple((hits / totals).tolist()))
+    def evaluate(
+        self,
+        members: Sequence[Vector],
+        test: Shard | None = None,
+        metric: str | UserFunction | Scorer | None = None,
+        only: np.ndarray | None = None,
+    ) -> Score:
+        """The score on `test`, which by default is the data set's, or on `only` some of its positions."""
+        test, scorer = test or self.dataset.test, self.scorer(metric)
+        for member in members:
+            self._finite(member, "weights")
+        kept, labels, sites = self._tested(test), test.labels(), self.dataset.test_sites
+        by_class = self.task.single and self.task.kind in ("classes", "labels") and bool(self.dataset.classes)
+
+        def tally(positions: np.ndarray) -> tuple[Any, np.ndarray | None]:
+            if kept is None:
+                batch = self._drawn(test, positions, int(positions[0]), self._for_scoring)
+            else:
+                batch = self._rows(kept, positions)
+            marked = self._marked(members, batch)
+            if self.task.kind == "amounts" and test.target_scale != (0, 1):
+                marked.scores, marked.truth = (
+                    _in_own_units(marked.scores, test.target_scale),
+                    labels[positions, None],
+                )
+            counted = by_class and len(marked.truth) == len(positions)
+            return scorer.tally(marked), (marked.decisions() == marked.truth).ravel() if counted else None
+
+        pieces = _pieces(
+            np.arange(test.count) if only is None else only, sites, self._test_piece(kept is None)
+        )
+        tallies, rights = zip(*self._each(tally, pieces), strict=True)
+        by_site: dict[int, list[Any]] = {}
+        for piece, each in zip(pieces, tallies, strict=True):
+            if sites is not None and sites[piece[0]] >= 0:
+                by_site.setdefault(int(sites[piece[0]]), []).append(each)
+        per_class = None
+        if not any(right is None for right in rights):
+            classes, count = labels[np.concatenate(pieces)], len(self.dataset.classes)
+            with np.errstate(invalid="ignore"):
+                shares = np.bincount(classes, np.concatenate(rights), count) / np.bincount(
+                    classes, None, count
+                )
+            per_class = tuple(shares.tolist())
+        return Score(
+            scorer.total(tallies), per_class, {site: scorer.total(own) for site, own in by_site.items()}
+        )
+
+    def scorer(self, metric: str | UserFunction | Scorer | None) -> Scorer:
+        if isinstance(metric, Scorer):
+            return metric
+        if not isinstance(metric, UserFunction):
+            return SCORERS[metric or usual_metric(self.task)]
+        from netsim.learning.neural.outputs import describe, joined
+
+        def total(tallies: Sequence[Batch]) -> float:
+            outputs, targets = joined(tallies)
+            try:
+                return float(metric.load()(outputs, targets))
+            except Exception as error:
+                raise RunError(
+                    f"metric `{metric}` failed on outputs of {describe(outputs)} and targets of "
+                    f"{describe(targets)}, of which it must make one number: {explain(error)}"
+                ) from error
+
+        return Scorer(lambda marked: marked.as_given(), total, ())
 
     def encoder(self, vector: Vector) -> Encoder:
         """From the data set's features to this model's last hidden layer, through any earlier encoder."""
@@ -104,62 +161,105 @@ class Learner(Arithmetic, ABC):
         return lambda features: self._last_hidden(vector, self._inputs(features)).astype(np.float32)
 
     @abstractmethod
-    def _prepare(self, features: np.ndarray) -> Any:
+    def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]: ...
+
+    @abstractmethod
+    def _prepare(self, features: Any) -> Any:
         """Features in the form that this kind of model computes on."""
 
     @abstractmethod
-    def _targets(self, labels: np.ndarray) -> Any:
-        """Classes, or standardised targets, in the form that this kind of model trains on."""
+    def _targets(self, labels: Any) -> Any:
+        """Classes, standardised amounts or a user's targets, in the form that this kind of model trains on."""
 
     @abstractmethod
-    def _outputs(self, vector: Vector, inputs: Any) -> np.ndarray:
-        """A row for each sample: a score for each class, or the standardised target."""
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch: ...
+
+    @abstractmethod
+    def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked: ...
+
+    @abstractmethod
+    def _decisions(self, members: Sequence[Vector], inputs: Any) -> np.ndarray: ...
 
     @abstractmethod
     def _last_hidden(self, vector: Vector, inputs: Any) -> np.ndarray: ...
 
-    def _inputs(self, features: np.ndarray) -> Any:
+    @abstractmethod
+    def _test_piece(self, lazy: bool) -> int:
+        """The most samples to score in one call."""
+
+    def _each(self, score: Callable[[np.ndarray], Any], pieces: list[np.ndarray]) -> list[Any]:
+        return list(map(score, pieces))
+
+    def _inputs(self, features: Any) -> Any:
         return self._prepare(self._upstream(features) if self._upstream else features)
 
-    def _for_scoring(self, features: np.ndarray) -> Any:
-        """What `_outputs` takes: all that can be computed before the vector is known."""
+    def _for_scoring(self, features: Any) -> Any:
+        """What `_marked` takes: all that can be computed before the vector is known."""
         return self._inputs(features)
 
-    def _tested(self, test: Shard) -> Any:
-        """Every agency may prepare the test set in its own way. They come in turn, so the first few stay."""
-        inputs = self._tests.get(test.key)
-        if inputs is None:
-            inputs = self._for_scoring(test.features())
-            if len(self._tests) * test.count < self.dataset.count:
-                self._tests[test.key] = inputs
-        return inputs
+    def _batch(self, shard: Shard, kept: Batch | None, positions: np.ndarray, seed: int) -> Batch:
+        return self._rows(kept, positions) if kept else self._drawn(shard, positions, seed, self._inputs)
 
-    def _resident(self, shard: Shard) -> tuple[Any, Any]:
-        """A shard's inputs and targets, prepared once. The least recently used make way."""
-        data = self._shards.pop(shard.key, None)
-        if data is None:
+    def _drawn(
+        self, shard: Shard, positions: np.ndarray | None, seed: int, inputs: Callable[[Any], Any]
+    ) -> Batch:
+        if self.dataset.examples is None:
+            features, labels = shard.draw(positions)
+        else:
+            with global_generators(seed):
+                features, labels = shard.draw(positions, coded=self._upstream is not None)
+        if isinstance(labels, np.ndarray) and self.task.kind == "amounts":
+            mean, deviation = shard.target_scale
+            labels = (labels.astype(np.float64) - mean) / (deviation or 1)
+        return inputs(features), self._targets(labels)
+
+    def _tested(self, test: Shard) -> Batch | None:
+        """Every agency may prepare the test set in its own way. They come in turn, so the first few stay."""
+        batch = self._tests.get(test.key)
+        if batch is None and not test.lazy:
+            batch = self._drawn(test, None, 0, self._for_scoring)
+            if len(self._tests) * test.count < self.dataset.count:
+                self._tests[test.key] = batch
+        return batch
+
+    def _resident(self, shard: Shard) -> Batch | None:
+        """A shard's inputs and targets, prepared once, unless it is lazy. The least recently used make way."""
+        if shard.lazy:
+            return None
+        kept = self._shards.pop(shard.key, None)
+        if kept is None:
             self._resident_rows += shard.count
             while self._shards and self._resident_rows > _RESIDENT_COPIES * self.dataset.count:
-                self._resident_rows -= len(self._shards.pop(next(iter(self._shards)))[1])
-            labels, (mean, deviation) = shard.labels(), shard.target_scale
-            targets = labels if self.classifies else (labels.astype(np.float64) - mean) / (deviation or 1)
-            data = self._inputs(shard.features()), self._targets(targets)
-        self._shards[shard.key] = data
-        return data
-
-    def _predictions(
-        self, members: Sequence[Vector], inputs: Any, target_scale: tuple[float, float]
-    ) -> np.ndarray:
-        total = sum(
-            self._finite(self._outputs(self._finite(each, "weights"), inputs), "outputs") for each in members
-        )
-        outputs, (mean, deviation) = np.asarray(total, np.float64) / len(members), target_scale
-        return outputs.argmax(axis=1) if self.classifies else outputs[:, 0] * deviation + mean
+                self._resident_rows -= self._shards.pop(next(iter(self._shards)))[1]
+            kept = self._drawn(shard, None, 0, self._inputs), shard.count
+        self._shards[shard.key] = kept
+        return kept[0]
 
     def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
         if not np.isfinite(values).all():
-            raise Diverged(f"the model's {what} are no longer finite; {self.divergence_advice}")
+            raise self._diverged(what)
         return values
+
+    def _diverged(self, what: str) -> Diverged:
+        return Diverged(f"the model's {what} are no longer finite; {self.divergence_advice}")
+
+
+def _in_own_units(standardised: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+    return standardised.astype(np.float64) * scale[1] + scale[0]
+
+
+def _pieces(positions: np.ndarray, sites: np.ndarray | None, most: int) -> list[np.ndarray]:
+    """Nearly equal ones, of which none has samples of two sites."""
+    groups = [positions]
+    if sites is not None:
+        ordered = positions[np.argsort(sites[positions], kind="stable")]
+        groups = np.split(ordered, np.flatnonzero(np.diff(sites[ordered])) + 1)
+    return [group[part] for group in groups for part in even_slices(len(group), most)]
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    pieces = math.ceil(count / most)
+    return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
 
 
 def measure_rate(learner: Learner, shard: Shard, batch_size: int, seconds: float = 2.0) -> float:

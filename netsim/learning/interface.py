@@ -15,7 +15,10 @@ State: TypeAlias = Any
 """What an agency keeps between jobs: its optimizer's moments, or RVFL's P, and the last job's `loss`. Never
 changed in place."""
 
-Encoder: TypeAlias = Callable[[np.ndarray], np.ndarray]
+Batch: TypeAlias = tuple[Any, Any]
+"""A model's inputs, and their targets."""
+
+Encoder: TypeAlias = Callable[[Any], np.ndarray]
 """A frozen feature extractor, from a data set's features to one row for each sample."""
 
 
@@ -25,24 +28,74 @@ class Shard(Protocol):
     @property
     def count(self) -> int: ...
     @property
+    def lazy(self) -> bool: ...
+    @property
     def target_scale(self) -> tuple[float, float]: ...
-    def features(self) -> np.ndarray: ...
+    def draw(self, positions: np.ndarray | None = None, coded: bool = False) -> Batch: ...
     def labels(self) -> np.ndarray: ...
 
 
 class Dataset(Protocol):
-    @property
-    def task(self) -> str: ...
-    @property
-    def count(self) -> int: ...
-    @property
-    def declared(self) -> bool: ...
+    task: str
+    count: int
+    declared: bool
+    classes: list[str]
+    outputs: int
+    tokens: float | None
+    label_shape: tuple[int, ...]
+    given_shape: tuple[int, ...] | None
+    examples: Any
+
     @property
     def input_shape(self) -> tuple[int, ...]: ...
     @property
-    def outputs(self) -> int: ...
-    @property
     def test(self) -> Shard: ...
+    @property
+    def test_sites(self) -> np.ndarray | None: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """How a model takes a batch, and how its outputs meet the targets."""
+
+    kind: str | None
+    """What it predicts: `classes`, yes-or-no `labels`, or `amounts`. With None, only its loss knows."""
+    single: bool = True
+    """Whether each sample has one label."""
+    call: str = "whole"
+    """The inputs go in `whole`, as `keywords`, `spread` over its parameters, or only the `first` of them."""
+    spare: tuple[str, ...] = ()
+    """Keys of the inputs that it has no parameter for."""
+    cast: str | None = None
+    """The type that floating inputs need to be in."""
+    takes_targets: str | None = None
+    """Its parameter for them, if it has one."""
+    has_loss: bool = False
+    classes_last: bool = True
+    """Otherwise they come right after the samples, as for an image's pixels."""
+    next_token: bool = False
+    """Whether each output is for the label after its own."""
+    sigmoid: bool = False
+    """Whether it gives chances, in place of logits."""
+    values: tuple[float, ...] = ()
+    """The label that each output stands for, unless those are 0, 1, 2 and so on."""
+    shape: tuple[int, ...] = ()
+    """That which a built-in model's flat outputs are given."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a model has to fit."""
+
+    shape: tuple[int, ...] | None
+    outputs: int
+    classifies: bool = True
+    examples: Any = None
+    """Some of them, where they are the user's own and go in as they are. Otherwise they are made up."""
+    task: Task | None = None
+    """Where it is known already."""
+    declared: bool = False
+    of_tokens: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +111,7 @@ class Blueprint:
     """Operations for one training sample, forward plus backward. Like torch, we count only products of
     matrices and convolutions."""
     forward_flops: float | None
-    itemsize: int = 4
+    itemsize: float = 4
     frozen_size: float = 0
     """Bytes that never change, and so are sent once."""
     feature_size: int | None = None
@@ -67,6 +120,11 @@ class Blueprint:
     uncounted: tuple[str, ...] = ()
     """Operations whose cost is unknown. A model that has any has no `flops`."""
 
+    task: Task = Task("classes")
+    output_values: int = 1
+    """For one sample."""
+    trained_size: float | None = None
+    """Its real bytes, where it is charged as a larger model."""
     magnified: float = 1
     """How many values are charged for each one that is trained."""
     batch_size: int = 1
@@ -81,18 +139,20 @@ class Blueprint:
         """Refuses a compute rate in FLOP/s for a model whose operations are not known."""
         if self.flops is not None:
             return
-        if self.name == "declared":
+        if self.name == "declared" or self.trained_size:
             raise InputError(
-                "a compute rate in FLOP/s needs the model's cost; set model.flops, or use samples/s"
+                "a compute rate in FLOP/s needs the model's cost; set model.flops or data.tokens, or use samples/s"
             )
         cause = (
             f"uses {some(f'`{name}`' for name in self.uncounted)}, which cannot be counted"
             if self.uncounted
             else "has no product of matrices or convolution to count"
+            if self.input_shape or self.task.kind
+            else "cannot be run without data.shape or data.tokens"
         )
         raise InputError(
             f"a compute rate in FLOP/s needs the model's cost, and model `{self.name}` {cause}; "
-            "use samples/s, which `netsim calibrate` measures"
+            "set model.flops, or use samples/s, which `netsim calibrate` measures"
         )
 
 
@@ -108,6 +168,8 @@ class Job(NamedTuple):
     """Gives what turns a gradient and the weights into the gradient to follow."""
     flip: float = 0
     """An attacker reverses the change in the parameters, and makes it this many times as large."""
+    rates: Sequence[float] | None = None
+    """For each batch, the share of the learning rate that the schedule leaves."""
 
 
 class Score(NamedTuple):
@@ -115,3 +177,5 @@ class Score(NamedTuple):
 
     value: float
     per_class: tuple[float, ...] | None
+    by_site: dict[int, float]
+    """On the test sets of those sites that have one."""

@@ -6,6 +6,7 @@ positive definite however small λ is.
 """
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -17,10 +18,11 @@ from threadpoolctl import ThreadpoolController
 
 from netsim.errors import RunError
 from netsim.learning.base import Learner
-from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, State, Vector
+from netsim.learning.interface import Batch, Blueprint, Dataset, Encoder, Job, State, Vector
+from netsim.learning.scoring import Marked
 from netsim.learning.settings import ModelSettings
 from netsim.learning.threads import WORTH_A_THREAD, Workers
-from netsim.seeds import stream
+from netsim.seeds import derive_seed, stream
 
 _ROWS_AT_ONCE = 512
 _workers = Workers()
@@ -58,7 +60,7 @@ class RvflLearner(Learner):
         return self._frozen_vector(np.zeros(self.blueprint.length))
 
     def _train_all(self, jobs: Sequence[Job]) -> list[tuple[Vector, State]]:
-        work = [(job, *self._resident(job.shard)) for job in jobs]
+        work = [(job, self._resident(job.shard)) for job in jobs]
         samples = sum(len(batch) for job in jobs for batch in job.batches)
         with _one_blas_thread():
             if samples * (self.blueprint.flops or 0) <= WORTH_A_THREAD * len(jobs):
@@ -72,11 +74,11 @@ class RvflLearner(Learner):
             "beta": vector.reshape(self._units, -1),
         }
 
-    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+    def load(self, tensors: Mapping[str, np.ndarray], base: str = "") -> Vector:
         self._weights, self._biases = tensors["hidden.weight"], tensors["hidden.bias"]
         return self.from_numpy(tensors["beta"])
 
-    def _update(self, job: Job, inputs: np.ndarray, targets: np.ndarray) -> tuple[Vector, State]:
+    def _update(self, job: Job, kept: Batch | None) -> tuple[Vector, State]:
         """One update for all the job's batches, which equals an update for each in turn."""
         if not len(job.batches):
             return job.weights, job.state
@@ -88,9 +90,10 @@ class RvflLearner(Learner):
         else:
             root = job.state.root.copy(order="F")
         pull, squares, samples = np.zeros_like(beta), 0.0, np.concatenate(job.batches)
-        for rows in _blocks(samples):
-            hidden = self._hidden(inputs[rows])
-            errors = targets[rows] - hidden @ beta
+        for number, rows in enumerate(_blocks(samples)):
+            inputs, labels = self._batch(job.shard, kept, rows, derive_seed(job.seed, number))
+            hidden = self._hidden(inputs)
+            errors = self._wanted(labels) - hidden @ beta
             pull += hidden.T @ errors
             squares += np.vdot(errors, errors)
             panel = min(self._units, 8 if len(rows) < 64 else 16)
@@ -108,7 +111,20 @@ class RvflLearner(Learner):
         return rows / (1 + np.abs(rows)) if self._upstream else rows
 
     def _targets(self, labels: np.ndarray) -> np.ndarray:
-        if not self.classifies:
+        return labels
+
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
+        return (
+            batch
+            if len(positions) == len(batch[1]) and (np.diff(positions) == 1).all()
+            else (batch[0][positions], batch[1][positions])
+        )
+
+    def _test_piece(self, lazy: bool) -> int:
+        return _ROWS_AT_ONCE if lazy else sys.maxsize
+
+    def _wanted(self, labels: np.ndarray) -> np.ndarray:
+        if self.task.kind == "amounts":
             return labels[:, None]
         one_hot = (labels[:, None] == np.arange(self.dataset.outputs)).astype(np.float64)
         return 2 * one_hot[:, 1:] - 1 if self.dataset.outputs == 2 else one_hot
@@ -126,9 +142,22 @@ class RvflLearner(Learner):
             _workers.map(fill, _blocks(np.arange(len(inputs))), parallel=True)
         return hidden
 
-    def _outputs(self, vector: Vector, inputs: np.ndarray) -> np.ndarray:
+    def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked:
+        hidden, labels = batch
+        return Marked(
+            self.task.kind,
+            self._outputs(members, hidden),
+            labels[:, None] if self.task.kind == "amounts" else labels,
+        )
+
+    def _decisions(self, members: Sequence[Vector], inputs: np.ndarray) -> np.ndarray:
+        outputs = self._outputs(members, inputs)
+        return outputs[:, 0] if self.task.kind == "amounts" else outputs.argmax(1)
+
+    def _outputs(self, members: Sequence[Vector], hidden: np.ndarray) -> np.ndarray:
         with _one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
-            outputs = inputs @ vector.reshape(self._units, -1)
+            each = (hidden @ vector.reshape(self._units, -1) for vector in members)
+            outputs = self._finite(sum(each, np.zeros(1)) / len(members), "outputs")
         return np.hstack([-outputs, outputs]) if self.dataset.outputs == 2 else outputs
 
 

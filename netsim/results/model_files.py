@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from netsim.data import Intake, Schema
+from netsim.learning import Task
 
 EXTRACTOR = "extractor"
 Tensors = dict[str, np.ndarray]
@@ -20,9 +21,12 @@ class Architecture:
     name: str
     own: bool
     """Whether it is a user's module. Its name is then only for messages."""
-    hidden: int | None
+    hidden: int | list[int] | None
     precision: str
     input_shape: tuple[int, ...]
+    task: Task
+    base: str
+    """The checksum of the frozen tensors that were left out, since the user's function gives them."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,24 @@ def description_file(model_file: str) -> str:
 
 def by_owner(content: bytes) -> dict[str, Tensors]:
     """Each whole model in a file. One that is for all has the empty name."""
-    from safetensors.numpy import load
+    from safetensors import deserialize
 
     parts: dict[str, Tensors] = {}
-    for key, array in sorted(load(content).items()):
+    for key, stored in sorted(deserialize(content)):
+        array = _array(stored["data"], stored["dtype"]).reshape(stored["shape"])
         owner, _, name = key.rpartition("/")
         parts.setdefault(owner, {})[name] = array
     if parts.keys() <= {"", EXTRACTOR}:
         return parts
     shared = parts.pop("", {})
     return {owner: own if owner == EXTRACTOR else shared | own for owner, own in parts.items()}
+
+
+def _array(content: bytes, dtype: str) -> np.ndarray:
+    """NumPy and `torch.tensor` know no bfloat16, which is the upper half of a float32."""
+    if dtype == "BF16":
+        return (np.frombuffer(content, "<u2").astype(np.uint32) << 16).view(np.float32)
+    return np.frombuffer(content, bool if dtype == "BOOL" else f"<{dtype[0].lower()}{int(dtype[1:]) // 8}")
 
 
 def shared_once(owners: list[str], models: Iterable[Tensors]) -> Tensors:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from netsim import learning
-from netsim.data import Described, class_labels
+from netsim.data import Described, class_labels, examples_of
 from netsim.errors import InputError
 from netsim.results.model_files import Architecture, Description, Tensors
 
@@ -31,6 +31,7 @@ def predict(
     schema, intake = description.schema, description.intakes.get(owner) or description.intakes[""]
     settings = _settings(description.architectures, own)
     features, encoder = intake.features(rows, schema), None
+    dataset = Described(schema, None if intake.scaler else examples_of(features))
     for model, architecture in zip(settings, description.architectures, strict=True):
         training = learning.TrainingSettings.model_validate(
             {"precision": architecture.precision, "device": "cpu"}
@@ -38,15 +39,18 @@ def predict(
         learner = learning.learner(
             model,
             training,
-            Described(schema),
+            dataset,
             description.seed,
             encoder,
             input_shape=architecture.input_shape,
+            task=architecture.task,
         )
         if extractor and not encoder:
-            encoder = learner.encoder(learner.load(extractor))
-    predictions = learner.predict(list(map(learner.load, members)), features, intake.target_scale)
-    return class_labels(schema.classes)[predictions] if schema.classes else predictions
+            encoder = learner.encoder(learner.load(extractor, architecture.base))
+    vectors = [learner.load(tensors, architecture.base) for tensors in members]
+    predictions = learner.predict(vectors, features, intake.target_scale)
+    coded = intake.scaler or encoder or schema.renamed
+    return class_labels(schema.classes)[predictions] if schema.classes and coded else predictions
 
 
 def _settings(architectures: Sequence[Architecture], own: Any) -> list[learning.ModelSettings]:

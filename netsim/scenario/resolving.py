@@ -10,6 +10,7 @@ from netsim.errors import InputError, some, suggest
 from netsim.federation import Setup, Stage, Workload
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.workload import refuse_endless
+from netsim.scenario import judging
 from netsim.scenario.schema import Scenario, Traffic
 from netsim.scenario.upgrades import upgraded
 from netsim.seeds import stream
@@ -17,11 +18,11 @@ from netsim.settings import spread
 from netsim.units import Speed
 
 
-def prepare(scenario: Scenario) -> Setup:
-    return upgraded(_resolve(scenario), scenario.upgrade)
+def prepare(scenario: Scenario, timing_only: bool = False) -> Setup:
+    return upgraded(_resolve(scenario, timing_only), scenario.upgrade)
 
 
-def _resolve(scenario: Scenario) -> Setup:
+def _resolve(scenario: Scenario, timing_only: bool) -> Setup:
     _require_tables(scenario)
     dataset = data.load(scenario.data, scenario.seed) if scenario.data else None
     layout = network.layout(
@@ -63,6 +64,7 @@ def _resolve(scenario: Scenario) -> Setup:
             for name, site in sites.items()
             if site.quality and site.quality.flip_update
         },
+        judging.metric_of(scenario.evaluation, stages, dataset, timing_only or lacks_values(scenario)),
     )
 
 
@@ -90,10 +92,13 @@ def check(setup: Setup, timing_only: bool, traffic: Sequence[Traffic] = ()) -> N
             "evaluation.stop = true ends a run by its accuracy, which a timing-only run lacks; "
             "set it to false to time every round"
         )
-    if target and target > 1 and setup.dataset and not setup.dataset.declared and setup.metric.unit:
-        raise InputError(
-            f"evaluation.target = {target:g}: an {setup.metric.noun} is from 0 to 1; write {target / 100:g}"
-        )
+    metric, (low, high) = setup.metric, setup.metric.bounds
+    if target is not None and setup.dataset and not timing_only and not low < target <= high:
+        mend = f"; write {target / 100:g}" if high == 1 and 1 < target <= 100 else ""
+        bounds = f"from {low:g} to {high:g}" if high < math.inf else f"above {low:g}"
+        raise InputError(f"evaluation.target = {target:g}: {metric.noun} is {bounds}{mend}")
+    for stage in setup.stages if setup.dataset and not timing_only else ():
+        judging.rehearse(stage, setup.evaluation, setup.dataset)
     for name, policy in setup.policies.items():
         data.release(setup.shards[name], policy, setup.seed)
     if setup.curation:
@@ -147,7 +152,7 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
     stage = Stage(
         scenario.protocol,
         scenario.model,
-        learning.blueprint(scenario.model, dataset, batch_size=scenario.training.batch_size),
+        learning.blueprint(scenario.model, dataset, scenario.training),
         scenario.training,
         "scratch",
     )
@@ -177,7 +182,7 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
                 )
             shape = {"input_shape": (stage.blueprint.feature_size,)}
         training = later.training or stage.training
-        blueprint = learning.blueprint(model, dataset, batch_size=training.batch_size, **shape)
+        blueprint = learning.blueprint(model, dataset, training, **shape)
         stage = Stage(later.protocol, model, blueprint, training, start)
         yield stage
 
@@ -216,6 +221,8 @@ def _speeds(scenario: Scenario, layout: network.Layout, stages: list[Stage]) -> 
     if any(speed.unit == "FLOP/s" for speed in speeds.values()):
         for stage in stages:
             stage.blueprint.require_flops()
+    if stages[0].blueprint.tokens is None and any(speed.unit == "tokens/s" for speed in speeds.values()):
+        raise InputError("a compute rate in tokens/s needs the tokens in a sample; set data.tokens")
     if layout.coordinator and layout.coordinator not in speeds:
         speeds[layout.coordinator] = min(
             speeds.values(), key=lambda s: seconds_per_sample(s, stages[0].blueprint)

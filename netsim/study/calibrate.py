@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from netsim import learning
 from netsim.errors import InputError
+from netsim.federation.preparations import preparation_for
 from netsim.study.points import Study
 from netsim.units import show
 
@@ -16,10 +17,16 @@ def calibrate(study: Study) -> Iterator[str]:
     if setup.dataset and not point.timing_only:
         stage, shard = setup.stages[0], max(setup.shards.values(), key=lambda shard: shard.count)
         batch = min(stage.training.batch_size, shard.count)
+        learner = learning.learner(stage.model, stage.training, setup.dataset, setup.seed)
         rate = learning.measure_rate(
-            learning.learner(stage.model, stage.training, setup.dataset, setup.seed), shard, batch
+            learner, preparation_for(stage.model, setup.dataset, [shard]).of(shard), batch
         )
-        in_flops = f", or {show(rate * stage.blueprint.flops, 'FLOP/s')}" if stage.blueprint.flops else ""
+        amounts = {
+            "steps/s": 1 / batch,
+            "tokens/s": learner.blueprint.tokens,
+            "FLOP/s": learner.blueprint.flops,
+        }
+        in_flops = "".join(f", or {show(rate * amount, unit)}" for unit, amount in amounts.items() if amount)
         yield "[agencies]"
         yield f'compute = "{show(rate, "samples/s")}"  # {stage.blueprint.name} in batches of {batch}{in_flops}'
     elif not schemes:

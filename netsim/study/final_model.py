@@ -16,6 +16,7 @@ from netsim.results.model_files import (
     EXTRACTOR,
     Architecture,
     Description,
+    Tensors,
     description_file,
     owned,
     shared_once,
@@ -34,20 +35,30 @@ def save_final_model(record: Record, cache: Cache, files: dict[str, bytes]) -> s
         preparations = {"": distinct.pop()}
     extractors = [models.extractor] if models.extractor else []
     values = [*members, *(model for _, model in extractors)]
-    name = key_of((owners, ensemble, [each.key for each in preparations.values()]), values)
+    stages = [*(earlier for earlier, _ in extractors), models]
+    preinstalled = [stage.stage.model.preinstalled for stage in stages]
+    name = key_of((owners, ensemble, preinstalled, [each.key for each in preparations.values()]), values)
     file = f"models/{name[:32]}.safetensors"
 
     def save(*vectors: Any) -> str:
         from safetensors.numpy import save
 
-        tensors = shared_once(owners, map(models.learner.tensors, vectors[: len(owners)]))
+        bases = {stage: stage.learner.base(stage.stage.model.preinstalled) for stage in stages}
+
+        def kept(stage: Models, vector: Any) -> Tensors:
+            left_out = set(bases[stage][0])
+            return {
+                name: array for name, array in stage.learner.tensors(vector).items() if name not in left_out
+            }
+
+        tensors = shared_once(owners, (kept(models, vector) for vector in vectors[: len(owners)]))
         for earlier, _ in extractors:
-            tensors |= owned(EXTRACTOR, earlier.learner.tensors(vectors[-1]))
+            tensors |= owned(EXTRACTOR, kept(earlier, vectors[-1]))
         files[file] = save({key: np.require(array, requirements="C") for key, array in tensors.items()})
         description = Description(
             next(iter(preparations.values())).dataset.schema,
             {owner: Intake.of(preparation) for owner, preparation in preparations.items()},
-            [*(_architecture(earlier) for earlier, _ in extractors), _architecture(models)],
+            [_architecture(stage, bases[stage][1]) for stage in stages],
             ensemble,
             models.setup.seed,
         )
@@ -63,7 +74,9 @@ def _makers(members: Sequence[Value]) -> list[str]:
     return makers if len(set(makers)) == len(members) else [str(n + 1) for n in range(len(members))]
 
 
-def _architecture(models: Models) -> Architecture:
+def _architecture(models: Models, base: str) -> Architecture:
     model, plan = models.stage.model, models.blueprint
     own = not isinstance(model.name, str | None)
-    return Architecture(plan.name, own, model.hidden, models.stage.training.precision, plan.input_shape)
+    return Architecture(
+        plan.name, own, model.hidden, models.stage.training.precision, plan.input_shape, plan.task, base
+    )

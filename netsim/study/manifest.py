@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli_w
 
+from netsim.metrics import described
 from netsim.results.migrations import FORMAT
 from netsim.scenario.reading import Table
 from netsim.scenario.sweep import resolved
@@ -29,6 +30,7 @@ def describe(study: Study) -> dict[str, Any]:
         "runs": len(study.points),
         "timing_only": all(point.timing_only for point in study.points),
         "axes": study.axes,
+        "metrics": described(study.measures.values()),
         "traits": {
             str(protocol.name): [
                 trait for trait in ("baseline", "pooled", "roundless") if getattr(protocol, trait)

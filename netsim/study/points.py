@@ -12,12 +12,15 @@ from netsim.errors import InputError
 from netsim.federation import Setup
 from netsim.fingerprints import Unhashable, fingerprint
 from netsim.learning import weights_checksum
+from netsim.learning.settings import COST_KEYS
+from netsim.metrics import Metric
 from netsim.results.outcome import Row
 from netsim.scenario.reading import Document, ScenarioLike, Table, read_source
 from netsim.scenario.resolving import check, lacks_values, prepare
 from netsim.scenario.schema import Scenario
 from netsim.scenario.sweep import Choice, Key, expand, magnitude
 from netsim.scenario.validation import as_typed, validate
+from netsim.units import show
 from netsim.usercode import UserFunction, UserFunctions, distinct
 from netsim.version import __version__
 
@@ -47,7 +50,7 @@ class Point:
     """Kept from validation where the study has one point, so that it is not made twice."""
 
     def prepared(self) -> Setup:
-        return self.setup or prepare(self.scenario)
+        return self.setup or prepare(self.scenario, self.timing_only)
 
 
 @dataclass
@@ -64,6 +67,7 @@ class Study:
     functions: UserFunctions = field(default_factory=UserFunctions)
     contents: set[str] = field(default_factory=set)
     """Checksums of the data sets, and of the weights that users' models start with."""
+    measures: dict[str, Metric] = field(default_factory=dict)
     labels: dict[Key, dict[str, list[str]]] = field(default_factory=dict)
 
     def identity(self) -> str:
@@ -105,21 +109,20 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
         # In order of seed, so that each data set is split once.
         for point in sorted(study.points, key=lambda point: (point.scenario.seed, point.group)):
             choice = choices[point.run]
-            setup = prepare(point.scenario)
+            setup = prepare(point.scenario, point.timing_only)
             check(setup, point.timing_only, point.scenario.traffic)
             if point.scenario.seed == study.points[0].scenario.seed:
                 notes |= dict.fromkeys(_notes(setup))
             if setup.dataset:
                 study.checksums |= setup.dataset.checksums
                 study.contents.add(setup.dataset.key)
+                if study.measures.setdefault(setup.metric.name, setup.metric) != setup.metric:
+                    raise InputError(f"two different metrics are called `{setup.metric.name}`; rename yours")
             for stage in setup.stages:
-                if (
-                    isinstance(own := stage.model.name, UserFunction)
-                    and setup.dataset
-                    and not point.timing_only
-                ):
+                if isinstance(stage.model.name, UserFunction) and setup.dataset and not point.timing_only:
+                    on_features = stage.start == "features"
                     study.contents.add(
-                        weights_checksum(own, stage.blueprint.input_shape, setup.dataset.outputs)
+                        weights_checksum(stage.model, setup.dataset, stage.blueprint, on_features)
                     )
     except InputError as error:
         raise InputError(f"at {choice}: {error}" if str(choice) else str(error)) from error.__cause__
@@ -159,7 +162,14 @@ def _notes(setup: Setup) -> Iterator[str]:
                 filter(None, [f"{name} has {shard.count:,} training samples", classes_held(setup, name)])
             )
     yield from setup.layout.notes
+    if isinstance(own := setup.evaluation.metric, UserFunction) and setup.dataset:
+        yield f"for `{own}`, {'higher' if setup.metric.rising else 'lower'} is better"
     for stage in setup.stages:
+        if real := stage.blueprint.trained_size:
+            yield (
+                f"{stage.blueprint.name} ({show(real, 'B')}) is what trains, and it is charged as a model of "
+                f"{show(stage.blueprint.size, 'B')}: the scores are the small model's, and the times the large one's"
+            )
         if unused := stage.training.unused_by(stage.model):
             yield f"{stage.blueprint.name} is solved in closed form, so it has no use for training.{', '.join(unused)}"
 
@@ -195,7 +205,9 @@ def _point(study: Study, run: int, choice: Choice, scenario: Scenario) -> Point:
     }
     timing_only = study.timing_only or lacks_values(scenario)
     learning = {
-        key: _without(value, _RATES) for key, value in choice.table.items() if key not in _TIMING_TABLES
+        key: _without(value, COST_KEYS if key == "model" else _RATES)
+        for key, value in choice.table.items()
+        if key not in _TIMING_TABLES
     }
     setting = _without(choice.table, ("protocol", "training", "evaluation", "output", "curation"))
     setting["coordinator"] = scenario.coordinator.node

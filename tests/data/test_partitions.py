@@ -56,7 +56,7 @@ def test_declared_data():
     assert pool(parts).size == 100_000
     assert pool(parts).origins() == {"a1": 4, "a2": 90, "a3": 3, "a4": 3}
     with pytest.raises(InputError, match="needs real data"):
-        parts[0].features()
+        parts[0].draw()
 
 
 def test_a_site_may_fix_its_number_of_samples():

@@ -14,9 +14,14 @@ class Rows:
         self.x, self.y, self.target_scale = features, labels, target_scale
         self.key, self.count, self.reads = uuid.uuid4().hex, len(labels), 0
 
+    lazy = False
+
     def features(self):
         self.reads += 1
         return self.x.copy()
+
+    def draw(self, positions):
+        return self.features(), self.y
 
     def labels(self):
         return self.y
@@ -42,6 +47,9 @@ def toy():
             task="classification" if classes else "regression",
             count=count,
             declared=False,
+            classes=list(range(classes or 0)),
+            **dict.fromkeys(("tokens", "given_shape", "examples", "test_sites")),
+            label_shape=(),
             input_shape=shape,
             outputs=classes or 1,
             train=rows[:count],

@@ -203,7 +203,9 @@ def test_a_rate_in_flops_is_applied_only_to_a_whole_count(small):
     cost = 160 * (2 * 10 * 5 + (3 * 10 - 1) * 20) + 6 * (20 * 3 + 3 * 2)
     assert run(recurrent, "1 MFLOP/s") == pytest.approx(1e6 / cost)
     assert run(spectral, "7 samples/s") == pytest.approx(7)
-    with pytest.raises(InputError, match=r"uses `_fft_r2c`, which cannot be counted; use samples/s"):
+    with pytest.raises(
+        InputError, match=r"uses `_fft_r2c`, which cannot be counted; set model.flops, or use"
+    ):
         run(spectral, "1 MFLOP/s")
 
 

@@ -41,6 +41,7 @@ def test_sizes_of_declared_and_built_in_models_need_no_heavy_library():
 import sys, types
 from netsim.learning import ModelSettings, blueprint
 data = types.SimpleNamespace(declared=False, input_shape=(1, 28, 28), outputs=10)
+data.task, data.label_shape, data.tokens = "classification", (), None
 assert blueprint(ModelSettings(size="14 GB"), None).size == 14e9
 assert blueprint(ModelSettings(name="rvfl", hidden=100), data).size == 100 * 10 * 8
 assert blueprint(ModelSettings(name="CNN"), data).parameters == 80_202
@@ -137,10 +138,8 @@ def test_a_file_is_measured_again_when_it_changes(toy, tmp_path):
     [
         ("return nn.Lineal(6, 3)", r"my\.py, line 4: `return nn\.Lineal\(6, 3\)`: AttributeError"),
         ("nn.Linear(6, 3)", "returned NoneType"),
-        ("return nn.Linear(7, 3)", r"failed on samples of shape \(6,\)"),
-        ("return nn.Linear(6, 4)", "give its last layer 3 outputs"),
-        ("return nn.GRU(6, 3)", "gave a tuple"),
-        ("return nn.Linear(6, 3).double()", r"model\.float\(\)"),
+        ("return nn.Linear(7, 3)", r"failed on a batch of 2 with inputs of shape \(2, 6\)"),
+        ("return nn.Linear(6, 4)", "Give it 3 outputs"),
         ("return nn.Linear(6, 3).requires_grad_(False)", "nothing to train"),
     ],
 )
@@ -181,8 +180,10 @@ def test_a_named_model_needs_data():
 @pytest.mark.parametrize(
     ("table", "keys", "message"),
     [
-        (ModelSettings, {"name": "cnn", "size": "1 MB"}, "remove one"),
-        (ModelSettings, {"name": "cnn", "flops": 1e6}, "declared `size`"),
+        (ModelSettings, {"size": "1 MB", "parameters": 5}, "not both"),
+        (ModelSettings, {"name": "cnn", "dtype": "float16"}, "has its own"),
+        (ModelSettings, {"name": "cnn", "preinstalled": True}, "of your own"),
+        (ModelSettings, {"name": "rvfl", "hidden": [5, 5]}, "one hidden layer"),
         (ModelSettings, {"name": "cnn", "hidden": 5}, "applies only"),
         (ModelSettings, {"name": "mlp", "ridge": 1}, "applies only"),
         (ModelSettings, {"name": "rvfl", "hidden": 10**6}, "at most 10,000"),

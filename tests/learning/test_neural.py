@@ -18,6 +18,8 @@ OPTIMIZERS = [
     ({"optimizer": "adam"}, lambda parameters: torch.optim.Adam(parameters, 0.002)),
     ({"optimizer": "sgd"}, lambda parameters: torch.optim.SGD(parameters, 0.1)),
     ({"optimizer": "sgd", "momentum": 0.9}, lambda parameters: torch.optim.SGD(parameters, 0.01, 0.9)),
+    ({"optimizer": "adamw"}, lambda parameters: torch.optim.AdamW(parameters, 0.002)),
+    ({"weight_decay": 0.1}, lambda parameters: torch.optim.Adam(parameters, 0.002, weight_decay=0.1)),
     ({"optimizer": "adadelta"}, lambda parameters: torch.optim.Adadelta(parameters)),
 ]
 DEVICES = [
@@ -90,7 +92,7 @@ def test_training_and_scoring_match_a_plain_module(toy, make_learner, fit, name,
 
     predicted = module.eval()(torch.tensor(data.test.x)).argmax(dim=1).numpy()
     right = predicted == data.test.y
-    assert learner.evaluate([vector]) == (
+    assert learner.evaluate([vector])[:2] == (
         right.mean(),
         tuple(right[data.test.y == c].mean() for c in range(10)),
     )
@@ -208,7 +210,7 @@ def test_regression_reports_in_the_targets_units(toy, make_learner, fit):
     learner = make_learner("linear", data, optimizer="sgd")
     vector, _ = fit(learner, data.train, epochs=20)
     assert learner.evaluate([vector]).value < 0.01
-    assert learner.evaluate([learner.from_numpy(np.zeros(7))]) == (
+    assert learner.evaluate([learner.from_numpy(np.zeros(7))])[:2] == (
         pytest.approx(np.sqrt(np.mean((data.test.y - data.train.y.mean()) ** 2))),
         None,
     )

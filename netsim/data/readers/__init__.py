@@ -15,11 +15,14 @@ from netsim.usercode import UserFunction
 def find(settings: DataSettings) -> tuple[dict[str, str], Callable[[], Source]]:
     """Checksums of all that would be read, which are cheap to get again, and the call that reads it."""
     if isinstance(settings.name, UserFunction):
-        return {str(settings.name): settings.name.fingerprint}, partial(arrays.from_function, settings.name)
+        from netsim.data.readers import function
+
+        read = partial(function.read, settings.name, settings.target)
+        return {str(settings.name): settings.name.fingerprint}, read
     if settings.name is not None:
         assert not isinstance(settings.path, list | dict)
-        files, read = named.find(settings.name, settings.path)
-        return {file.name: file_checksum(file) for file in files}, read
+        files, read_files = named.find(settings.name, settings.path)
+        return {file.name: file_checksum(file) for file in files}, read_files
     parts = parts_of(settings)
     reader = _reader(parts[0])
     if other := next((part for part in parts if _reader(part) is not reader), None):

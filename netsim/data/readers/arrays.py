@@ -1,4 +1,4 @@
-"""Data that is already arrays: `.npz` files, and the datasets that a user's function returns."""
+"""Data that is already arrays: `.npz` files."""
 
 import pickle
 import zlib
@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from netsim.checksums import digest
+from netsim.data import given
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.readers.identifiers import choose_features
 from netsim.data.readers.parts import Part, held_mask, site_column
@@ -18,7 +18,6 @@ from netsim.data.source import Source
 from netsim.data.table_columns import Column, pick
 from netsim.errors import InputError, some
 from netsim.tables import find_column
-from netsim.usercode import UserFunction, explain
 
 _FEATURES = ("x", "features", "images", "data", "inputs", "arr_0")
 _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
@@ -48,17 +47,17 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
             )
         blocks.append(_Block(str(part.path), *main, part.site, part.is_test))
         if test and not settings.test_path:
-            blocks.append(_Block(f"the test set in {part.path}", *test, is_test=True))
+            blocks.append(_Block(f"the test set in {part.path}", *test, part.site, is_test=True))
         if settings.column and not part.is_test:
             sites = arrays[pick(settings.column, arrays, "data.column", f"array in {part.path} called")]
             if sites.shape != main[0].shape[:1] or (sites != sites).any():
                 raise InputError(f"data.column: `{settings.column}` needs one site for each training sample")
-    source = _source(blocks, some(part.path.name for part in parts), channels_may_be_last=True)
+    source = _source(blocks, some(part.path.name for part in parts))
     if settings.column:
         site = Column.of(settings.column, sites).as_categories()
         padding = np.full(len(source.target.values) - len(sites), np.nan)
         source.site = Column(site.name, np.append(site.values, padding), site.categories)
-    if source.columns:
+    if source.columns and not source.given:
         _choose_columns(source, settings, [len(block.labels) for block in blocks])
     else:
         settings.refuse(("drop", "keep"), "samples that are not rows of numbers")
@@ -101,66 +100,10 @@ def _pair(arrays: dict[str, np.ndarray], labels: tuple[str, ...], split: str) ->
     return (arrays[x], arrays[y]) if x and y else None
 
 
-def from_function(function: UserFunction) -> Source:
-    import torch
-
-    make = function.load()
-    try:
-        # A function that draws its data from torch must give the same in every process.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            made = make()
-            train, test = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-            by_site = {str(site): data for site, data in train.items()} if isinstance(train, dict) else None
-            blocks = [
-                _Block(f"`{function}`", *_stacked(data, function), site)
-                for site, data in (by_site.items() if by_site else [(None, train)])
-            ]
-            if test is not None:
-                blocks.append(
-                    _Block(f"the test set of `{function}`", *_stacked(test, function), is_test=True)
-                )
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"data.name: `{function}` failed: {explain(error)}") from error
-    source = _source(blocks, str(function), channels_may_be_last=False)
-    source.checksums[f"data from {function}"] = digest(*(array for block in blocks for array in block[1:3]))
-    return source
-
-
-def _stacked(dataset: Any, function: UserFunction) -> tuple[np.ndarray, np.ndarray]:
-    """A dataset's samples, each fetched once."""
-    from PIL import Image
-    from torch import Tensor
-    from torch.utils.data import Dataset, IterableDataset, TensorDataset
-
-    def as_array(value: Any) -> np.ndarray:
-        if isinstance(value, Image.Image):
-            return np.moveaxis(np.atleast_3d(np.asarray(value)), -1, 0)
-        return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-
-    if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
-        return as_array(dataset.tensors[0]).copy(), as_array(dataset.tensors[1]).copy()
-    if isinstance(dataset, IterableDataset):
-        samples = list(dataset)
-    else:
-        indexed: Any = dataset if isinstance(dataset, Dataset | list) else ()
-        samples = [indexed[index] for index in range(len(indexed))]
-    if not samples or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in samples):
-        raise InputError(
-            f"data.name: `{function}` gave a {type(dataset).__name__} with no (features, label) pairs; "
-            "return a torch dataset of them, a dict of those by site, or either with a test "
-            "set as (train, test)"
-        )
-    features, labels = ([as_array(value) for value in values] for values in zip(*samples, strict=True))
-    if len(shapes := dict.fromkeys(sample.shape for sample in features)) > 1:
-        raise InputError(f"data.name: `{function}` gave samples of shapes {some(shapes)}; resize them to one")
-    return np.stack(features), np.stack(labels)
-
-
-def _source(blocks: list[_Block], title: str, channels_may_be_last: bool) -> Source:
+def _source(blocks: list[_Block], title: str) -> Source:
     blocks = [_checked(block, blocks[0]) for block in blocks]
+    if any(block.labels.ndim > 1 for block in blocks):
+        return _as_given(blocks, title)
     features = np.concatenate([block.features for block in blocks])
     counts = [len(block.labels) for block in blocks]
     notes = [f"{title}: {len(features):,} samples of shape {features.shape[1:]}, {features.dtype}"]
@@ -169,7 +112,7 @@ def _source(blocks: list[_Block], title: str, channels_may_be_last: bool) -> Sou
     else:
         if features.ndim == 3:
             features = features[:, None]
-        elif channels_may_be_last and features.ndim == 4 and _has_channels_last(features.shape):
+        elif features.ndim == 4 and _has_channels_last(features.shape):
             features = np.moveaxis(features, -1, 1)
             notes.append("the last axis is read as channels")
         if features.dtype == bool:
@@ -184,6 +127,19 @@ def _source(blocks: list[_Block], title: str, channels_may_be_last: bool) -> Sou
     )
 
 
+def _as_given(blocks: list[_Block], title: str) -> Source:
+    """Masks, sequences and several labels at once are treated as a function's datasets are."""
+    from torch.utils.data import TensorDataset
+
+    from netsim.data.readers.function import surveyed
+
+    datasets = (TensorDataset(*map(given.as_tensors, block[1:3])) for block in blocks)
+    batcher = given.Batcher(None, None)
+    return surveyed(
+        [given.Part(d, batcher, *block[3:]) for d, block in zip(datasets, blocks, strict=True)], title
+    )
+
+
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     return shape[-1] in _CHANNELS and shape[1] not in _CHANNELS
 
@@ -194,12 +150,14 @@ def _checked(block: _Block, first: _Block) -> _Block:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
-    if labels.ndim != 1 or labels.shape != features.shape[:1] or not features.size:
+    if not labels.ndim or labels.shape[:1] != features.shape[:1] or not features.size:
         raise InputError(
             f"{where} has features of shape {features.shape} and labels of shape {labels.shape}; "
             "it needs samples along the first axis, and one label for each"
         )
-    if features.dtype.kind not in "biuf" or labels.dtype.kind not in "biufSU":
+    if features.dtype.kind not in "biuf" or labels.dtype.kind not in (
+        "biufSU" if labels.ndim == 1 else "biuf"
+    ):
         raise InputError(
             f"{where} has features of type {features.dtype} and labels of type {labels.dtype}; features "
             "need to be real numbers, and labels real numbers or text"

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netsim import units
 from netsim.checksums import file_checksum
 from netsim.data.inputs import ArrayInputs
 from netsim.data.readers.parts import Part, held_mask, name_of, site_column, visible
@@ -27,7 +26,7 @@ _TEST_FOLDERS = ("test", "val", "valid", "validation")
 _GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B"}
 _LARGEST_KEPT_SIDE = 256
 _DEFAULT_SIDE = 64
-_MOST_PIXEL_BYTES = 4 * 10**9
+_MOST_KEPT_BYTES = 10**9
 
 
 def under(path: Path) -> list[Path]:
@@ -44,14 +43,10 @@ def read(parts: list[Part], settings: DataSettings) -> Source:
     files = [file for pairs in labelled for file, _ in pairs]
     counts = list(map(len, labelled))
     shape, note = _shape(files, settings.image_size)
-    if (size := len(files) * math.prod(shape)) > _MOST_PIXEL_BYTES:
-        raise InputError(
-            f"{len(files):,} images of {shape[2]} × {shape[1]} take {units.show(size, 'B')}, and the "
-            f"limit is {units.show(_MOST_PIXEL_BYTES, 'B')}; set a smaller data.image_size"
-        )
+    fetch = partial(_decode_some, files, shape) if len(files) * math.prod(shape) > _MOST_KEPT_BYTES else None
     identities = [file_checksum(file).encode() for file in files]
     return Source(
-        ArrayInputs(shape, 1, partial(_decode_all, files, shape), identities),
+        ArrayInputs(shape, 1, partial(_decode_all, files, shape), identities, fetch),
         Column.of("label", [label for pairs in labelled for _, label in pairs]),
         is_test=held_mask([part.is_test for part in parts], counts),
         site=site_column([part.site for part in parts], counts),
@@ -64,7 +59,7 @@ def _splits(part: Part, find_test: bool) -> list[Part]:
     folders = {folder.name.lower(): folder for folder in visible(part.path) if folder.is_dir()}
     if "train" not in folders or not any(entry.is_dir() for entry in visible(folders["train"])):
         return [part]
-    tests = [Part(folders[name], is_test=True) for name in _TEST_FOLDERS if name in folders]
+    tests = [Part(folders[name], part.site, is_test=True) for name in _TEST_FOLDERS if name in folders]
     return [part._replace(path=folders["train"]), *(tests[:1] if find_test else [])]
 
 
@@ -100,6 +95,10 @@ def _decode_all(files: list[Path], shape: tuple[int, int, int]) -> np.ndarray:
         for index, image in enumerate(threads.map(partial(_decode, shape=shape), files)):
             pixels[index] = image
     return pixels
+
+
+def _decode_some(files: list[Path], shape: tuple[int, int, int], ids: np.ndarray) -> np.ndarray:
+    return np.stack([_decode(files[index], shape) for index in ids.tolist()])
 
 
 def _decode(file: Path, shape: tuple[int, int, int]) -> np.ndarray:

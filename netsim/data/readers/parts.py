@@ -21,13 +21,13 @@ class Part(NamedTuple):
 
 
 def parts_of(settings: DataSettings) -> list[Part]:
-    paths = settings.path
+    paths, tests = settings.path, _test_parts(settings.test_path)
     if isinstance(paths, Path) and paths.is_dir():
         entries = visible(paths)
         files = [entry for entry in entries if entry.suffix.lower() in _DATA_SUFFIXES]
         if files and not any(entry.is_dir() for entry in entries):
             settings.refuse(("column",), "a folder with one file per agency")
-            paths = [file for file in files if file != settings.test_path]
+            paths = [file for file in files if file not in (test.path for test in tests)]
             if stray := [file for file in paths if file.stem.lower() in ("train", "test")]:
                 raise InputError(
                     f"data.path is a folder, so {stray[0].name} would be taken for an agency's file; "
@@ -37,9 +37,14 @@ def parts_of(settings: DataSettings) -> list[Part]:
         paths = dict(zip(_site_names(paths), paths, strict=True))
     assert paths is not None
     parts = [Part(paths)] if isinstance(paths, Path) else [Part(path, site) for site, path in paths.items()]
-    if any(part.path == settings.test_path for part in parts):
-        raise InputError(f"{settings.test_path} is both training and test data; remove data.test_path")
-    return parts + ([Part(settings.test_path, is_test=True)] if settings.test_path else [])
+    if both := {part.path for part in parts} & {test.path for test in tests}:
+        raise InputError(f"{min(both)} is both training and test data; remove data.test_path")
+    return parts + tests
+
+
+def _test_parts(paths: Path | dict[str, Path] | None) -> list[Part]:
+    by_site = paths.items() if isinstance(paths, dict) else [(None, paths)]
+    return [Part(path, site, is_test=True) for site, path in by_site if path]
 
 
 def visible(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Where each of a module's tensors lies in the flat vector."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ def buffers(module: nn.Module) -> dict[str, Tensor]:
     return {name: buffer for name, buffer in module.named_buffers() if name in saved}
 
 
+def as_array(tensor: Tensor) -> np.ndarray:
+    """In its own type, and in its own memory if that is the host's."""
+    tensor = tensor.detach().cpu().to_dense()
+    if tensor.dtype != torch.bfloat16:
+        return tensor.numpy()
+    import ml_dtypes
+
+    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+
+
 class Flattening:
     """Trainable parameters, then buffers. Filters may lie channels-last, so that views need no copy."""
 
@@ -30,6 +41,10 @@ class Flattening:
         self.shapes = {name: parameter.shape for name, parameter in trainable(module).items()}
         self._sizes = [shape.numel() for shape in self.shapes.values()]
         self.parameters = self.length = sum(self._sizes)
+        dtypes = [parameter.dtype for parameter in trainable(module).values()]
+        self.dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+        self.narrow = {index: dtype for index, dtype in enumerate(dtypes) if dtype != self.dtype}
+        """The parameters that have fewer bits than the vector, and so cannot be views of it."""
         self._buffers: dict[str, slice] = {}
         counters: list[int] = []
         for name, buffer in buffers(module).items():
@@ -52,13 +67,20 @@ class Flattening:
             for piece, shape in zip(pieces, self.shapes.values(), strict=True)
         ]
 
+    def round_(self, vector: Tensor) -> None:
+        """To what the parameters' own types can hold."""
+        pieces = vector[: self.parameters].split(self._sizes) if self.narrow else ()
+        for index, dtype in self.narrow.items():
+            pieces[index].copy_(pieces[index].to(dtype))
+
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         """The inverse of `views`, for parameters or their gradients."""
-        turned = (each.permute(0, 2, 3, 1) if self._turned(each.shape) else each for each in tensors)
-        return torch.cat([each.reshape(-1) for each in turned])
+        dense = (each.to_dense() if each.is_sparse else each for each in tensors)
+        turned = (each.permute(0, 2, 3, 1) if self._turned(each.shape) else each for each in dense)
+        return torch.cat([each.reshape(-1) for each in turned]).to(self.dtype)
 
     def read(self, module: nn.Module) -> Tensor:
-        vector = torch.zeros(self.length)
+        vector = torch.zeros(self.length, dtype=self.dtype)
         vector[: self.parameters] = self.flatten([each.detach() for each in trainable(module).values()])
         self.read_buffers(module, vector)
         return vector
@@ -72,9 +94,10 @@ class Flattening:
             buffer = module.get_buffer(name)
             buffer.data = vector[place].view(buffer.shape).to(buffer.dtype, copy=True)
 
-    def arrange(self, inputs: Tensor) -> Tensor:
+    def arrange(self, inputs: Any) -> Any:
         """A batch of inputs in the memory order of the filters."""
-        return inputs.contiguous(memory_format=torch.channels_last) if self._turned(inputs.shape) else inputs
+        turned = isinstance(inputs, Tensor) and self._turned(inputs.shape)
+        return inputs.contiguous(memory_format=torch.channels_last) if turned else inputs
 
     def _turned(self, shape: torch.Size) -> bool:
         return self.channels_last and len(shape) == 4

@@ -4,26 +4,35 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-from netsim.errors import RunError
-from netsim.learning.base import Learner
-from netsim.learning.interface import Blueprint, Dataset, Encoder, Job, State, Vector
-from netsim.learning.neural.build import build, mistakes
+from netsim.checksums import digest
+from netsim.errors import InputError, RunError
+from netsim.learning.base import Learner, even_slices
+from netsim.learning.interface import Batch, Blueprint, Dataset, Encoder, Job, Samples, State, Vector
+from netsim.learning.neural.build import build, checksums_as_built, mistakes
 from netsim.learning.neural.devices import describe, on_chosen_device, using
-from netsim.learning.neural.flattening import frozen, trainable
+from netsim.learning.neural.flattening import as_array, frozen, trainable
 from netsim.learning.neural.network import FlatModule
+from netsim.learning.neural.objective import MarkedOutputs, Objective
 from netsim.learning.neural.optimizers import Optimizer, to_host
+from netsim.learning.neural.outputs import describe as describe_tensors
+from netsim.learning.neural.outputs import main_output, on_tensors, tensors_in
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.learning.neural.stacked import GPU_PIECE, Stacks, Trained, Work
+from netsim.learning.neural.tasks import trial_batch
+from netsim.learning.scoring import Marked
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import WORTH_A_THREAD, thread_count
 from netsim.learning.usage import note_device
 from netsim.seeds import derive_seed
+from netsim.usercode import explain
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,46 +42,48 @@ _CPU_PIECE = 3e8
 _PIECE_SAMPLES = 64
 # Each piece of a batch holds a whole gradient until they are added.
 _MOST_PIECES = 16
+_LEAST_TESTED = 16
+_MOST_OUTPUT_VALUES = 3 * 10**7
 
 
 class NeuralLearner(Learner):
-    dtype = np.float32
     divergence_advice = "lower training.learning_rate"
+    _scored: tuple[Vector | None, Any] = None, None
 
     def __init__(
         self,
         blueprint: Blueprint,
         model: ModelSettings,
         training: TrainingSettings,
+        samples: Samples,
         dataset: Dataset,
         seed: int,
         encoder: Encoder | None,
     ) -> None:
         super().__init__(blueprint, dataset, encoder)
-        self._optimizer = Optimizer(training.optimizer, training.step_size, training.momentum)
-        self._flops = blueprint.flops or blueprint.length
+        self._flops, self._batch_size = blueprint.flops or blueprint.length, training.batch_size
+        self._name, self._samples, self._own_loss = model.name or blueprint.name, samples, training.loss
 
         def make(device: torch.device) -> FlatModule:
-            with seeded(derive_seed(seed, "model")):
-                module = build(
-                    model.name or blueprint.name, model.hidden, blueprint.input_shape, dataset.outputs
-                )
-            with mistakes(blueprint.name, "failed in training"):
-                return FlatModule(
-                    module, blueprint.input_shape, device, training.precision == "bfloat16", self.task.losses
-                )
+            with seeded(derive_seed(seed, "model"), everything=True):
+                module, task = build(self._name, model.widths, samples, training.loss)
+                inputs, _ = trial_batch(samples, [0, 1])
+            with mistakes(blueprint.name, f"failed in training, on inputs of {describe_tensors(inputs)}"):
+                objective = Objective(task, training.loss, device)
+                return FlatModule(module, samples, objective, device, training.precision == "bfloat16")
 
         self._network = workers.run(partial(on_chosen_device, training.device, make))
-        self._device = self._network.device
+        self._device, self._layout, traits = self._network.device, self._network.layout, self._network.traits
         self._on_cpu = self._device.type == "cpu"
         note_device(describe(self._device))
-        self._layout = self._network.layout
-        self._initial = self._frozen_vector(self._layout.read(self._network.template).numpy())
-        self._stacks = Stacks(
-            self._network, self._optimizer, blueprint.input_shape, self._flops, training.batch_size
+        self.dtype = np.float64 if self._layout.dtype == torch.float64 else np.float32
+        self._optimizer = Optimizer(
+            training.optimizer, training.step_size, training.momentum, training.decay, self._layout.dtype
         )
+        self._initial = self._frozen_vector(self._layout.read(self._network.template).numpy())
+        self._stacks = Stacks(self._network, self._optimizer, self._flops, training.batch_size)
         # Stacked results depend in their last digits on who shares the stack, so a CPU does not stack.
-        self.stacking = not self._on_cpu and self._network.traits.separable and not self._network.traits.draws
+        self.stacking = not self._on_cpu and traits.separable and not traits.draws
 
     def initial(self) -> Vector:
         return self._initial
@@ -88,17 +99,43 @@ class NeuralLearner(Learner):
         module = copy.deepcopy(self._network.template, dict(self._frozen)).cpu().eval()
         values = torch.tensor(vector)
         for parameter, view in zip(trainable(module).values(), self._layout.views(values), strict=True):
-            parameter.data = view.clone(memory_format=torch.contiguous_format)
+            parameter.data = view.to(parameter.dtype, memory_format=torch.contiguous_format, copy=True)
         self._layout.write_buffers(module, values)
         return module
 
     def tensors(self, vector: Vector) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy() for name, tensor in self.module(vector).state_dict().items()}
+        state = self.module(vector).state_dict()
+        return {name: as_array(tensor) for name, tensor in state.items() if isinstance(tensor, Tensor)}
 
-    def load(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+    def base(self, preinstalled: bool) -> tuple[list[str], str]:
+        named = self._network.template.named_parameters(remove_duplicate=False)
+        checksums = {name: digest(as_array(each)) for name, each in named if not each.requires_grad}
+        if checksums and not preinstalled:
+            # What the seed drew is nowhere else to be had, and what was loaded is the same under any seed.
+            loaded = checksums_as_built(self._name, self._samples)
+            checksums = {name: checksum for name, checksum in checksums.items() if checksum == loaded[name]}
+        return list(checksums), digest(sorted(checksums.items())) if checksums else ""
+
+    def load(self, tensors: Mapping[str, np.ndarray], base: str = "") -> Vector:
         template = self._network.template
         with mistakes(self.blueprint.name, "does not fit the saved weights"):
-            template.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
+            own = template.state_dict()
+            rest = {name: each for name, each in own.items() if name not in tensors and base}
+            saved = {
+                name: torch.tensor(array).to(own.get(name, array).dtype)
+                for name, array in tensors.items()
+                if name in own
+            }
+            if len(saved) < len(tensors):
+                raise KeyError(f"it has no {min(tensors.keys() - own.keys())}")
+            # In place, it would change the frozen part of a module that the user still has.
+            for each in frozen(template):
+                each.data = each.data if base else each.data.clone()
+            template.load_state_dict(rest | saved)
+        if base and digest(sorted((name, digest(as_array(each))) for name, each in rest.items())) != base:
+            raise InputError(
+                f"the frozen part of `{self.blueprint.name}` is not the one that it was trained on"
+            )
         return self._frozen_vector(self._layout.read(template).numpy())
 
     @cached_property
@@ -107,7 +144,7 @@ class NeuralLearner(Learner):
         return {id(each): nn.Parameter(each.cpu(), False) for each in frozen(self._network.template)}
 
     def _train(self, work: list[Work]) -> list[Trained]:
-        if self.stacking and not any(job.hook for job, _ in work):
+        if self.stacking and all(kept and not job.hook for job, kept in work):
             try:
                 (trained,) = self._map(partial(self._stacks.train, train_alone=self._train_alone), [work], 0)
                 return trained
@@ -121,61 +158,125 @@ class NeuralLearner(Learner):
         return self._map(partial(self._train_alone, spare_threads=spare_threads), work, size * self._flops)
 
     def _train_alone(self, work: Work, spare_threads: bool = False) -> Trained:
-        job, data = work
-        vector = torch.tensor(job.weights, device=self._device)
+        job, kept = work
+        network, vector = self._network, torch.tensor(job.weights, device=self._device)
         weights = vector[: self._layout.parameters]
         state, hook = self._optimizer.start(job.state, len(weights), self._device), job.hook and job.hook()
 
-        def share(batch: Tensor, step: int, part: slice) -> tuple[Tensor, Tensor]:
-            inputs, targets = (tensor.index_select(0, batch[part]) for tensor in data)
-            seed = derive_seed(job.seed, step, part.start)
-            return self._network.gradient(vector, self._layout.arrange(inputs), targets, len(batch), seed)
+        def share(
+            positions: np.ndarray, drawn: Batch | None, step: int, part: slice
+        ) -> tuple[Tensor, Tensor]:
+            batch = self._rows(kept, positions[part]) if kept else drawn
+            if drawn and part.stop - part.start < len(positions):
+                batch = drawn[0][part], drawn[1][part]
+            assert batch is not None
+            seed = derive_seed(job.seed, step, part.start) if network.traits.draws else 0
+            with self._naming(batch):
+                return network.gradient(vector, batch, (part.stop - part.start) / len(positions), seed)
 
+        self._layout.round_(weights)
         for step, positions in enumerate(job.batches):
             workers.stop_if_abandoned()
-            batch = torch.tensor(positions, dtype=torch.int64, device=self._device)
+            drawn = (
+                None if kept else self._batch(job.shard, None, positions, derive_seed(job.seed, "draw", step))
+            )
             # The pieces are the same whether or not there are threads to spare, and so is their sum.
-            pieces = _MOST_PIECES if self._network.traits.separable else 1
-            most = max(self._piece(self._flops), math.ceil(len(batch) / pieces))
+            pieces = (
+                _MOST_PIECES if network.traits.separable and (kept or self._samples.examples is None) else 1
+            )
+            most = max(self._piece(self._flops), math.ceil(len(positions) / pieces))
             (gradient, loss), *rest = workers.map(
-                partial(share, batch, step), _even_slices(len(batch), most), spare_threads
+                partial(share, positions, drawn, step), even_slices(len(positions), most), spare_threads
             )
             for other, more in rest:
                 gradient, loss = gradient.add_(other), loss + more
             state.loss.add_(loss)
             if hook:
                 gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
-            self._optimizer.step(weights, gradient, state)
-        self._layout.read_buffers(self._network.replica().module, vector)
+            self._optimizer.step(weights, gradient, state, job.rates[step] if job.rates else 1.0)
+            self._layout.round_(weights)
+        self._layout.read_buffers(network.replica().module, vector)
         return vector.cpu().numpy(), to_host(state, len(job.batches))
 
-    def _prepare(self, features: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(features, np.float32, ["C", "W"])).to(self._device)
+    def _naming(self, batch: Batch) -> "_Naming":
+        return _Naming(self.blueprint.name, self._own_loss, batch)
 
-    def _targets(self, labels: np.ndarray) -> Tensor:
-        return torch.tensor(
-            labels, dtype=torch.int64 if self.classifies else torch.float32, device=self._device
+    def _prepare(self, features: Any) -> Any:
+        if isinstance(features, np.ndarray):
+            features = torch.from_numpy(np.require(features, np.float32, ["C", "W"]))
+        return on_tensors(lambda each: each.to(self._device), features)
+
+    def _targets(self, labels: Any) -> Any:
+        if isinstance(labels, np.ndarray):
+            labels = torch.tensor(labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64)
+        return on_tensors(lambda each: each.to(self._device), labels)
+
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
+        chosen = torch.tensor(positions, dtype=torch.int64, device=self._device)
+        inputs, targets = (on_tensors(lambda each: each.index_select(0, chosen), part) for part in batch)
+        return inputs, targets
+
+    def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked:
+        with self._naming(batch):
+            each = [self._outputs(member, *batch) for member in members]
+        return MarkedOutputs(self._network.objective, each, batch[1], _count(batch[1]))
+
+    def _decisions(self, members: Sequence[Vector], inputs: Any) -> np.ndarray:
+        objective = self._network.objective
+
+        def decide(some: Any) -> np.ndarray:
+            each = [self._outputs(self._finite(member, "weights"), some) for member in members]
+            return objective.decisions(objective.ensemble(each), _count(some))
+
+        return self._in_pieces(decide, inputs)
+
+    def _outputs(self, vector: Vector, inputs: Any, targets: Any = None) -> Any:
+        # The model may change its inputs in place, and another member is still to see them.
+        outputs = self._network.outputs(self._on_device(vector), on_tensors(Tensor.clone, inputs), targets)
+        main = main_output(outputs)
+        # A logit of −∞ only rules its class out.
+        if main is not None and not (
+            main.max() < math.inf and (self.task.kind == "classes" or main.min() > -math.inf)
+        ):
+            raise self._diverged("outputs")
+        return outputs
+
+    def _on_device(self, vector: Vector) -> Tensor:
+        """The same tensor for all the pieces of a test, so that each replica binds it once."""
+        known, tensor = self._scored
+        if known is not vector:
+            self._scored = _, tensor = vector, torch.from_numpy(vector.copy()).to(self._device)
+        return tensor
+
+    def _last_hidden(self, vector: Vector, inputs: Any) -> np.ndarray:
+        values = self._on_device(vector)
+        return self._in_pieces(
+            lambda some: self._network.last_hidden(values, on_tensors(Tensor.clone, some)).cpu().numpy(),
+            inputs,
         )
 
-    def _outputs(self, vector: Vector, inputs: Tensor) -> np.ndarray:
-        if not self.classifies:
-            return self._apply(self._network.outputs, vector, inputs)
-        return self._apply(lambda *given: self._network.outputs(*given).softmax(dim=1), vector, inputs)
+    def _in_pieces(self, apply: Callable[[Any], np.ndarray], inputs: Any) -> np.ndarray:
+        count = _count(inputs)
+        divisible = all(
+            isinstance(leaf, Tensor) and leaf.shape[:1] == (count,) for leaf in tree_leaves(inputs)
+        )
+        parts = even_slices(count, self._test_piece(False)) if divisible else [slice(None)]
+        pieces = [on_tensors(itemgetter(part), inputs) for part in parts]
+        return np.concatenate(self._map(apply, pieces, count * self._forward_flops / len(parts)))
 
-    def _last_hidden(self, vector: Vector, inputs: Tensor) -> np.ndarray:
-        return self._apply(self._network.last_hidden, vector, inputs)
+    def _test_piece(self, lazy: bool) -> int:
+        """A user's loss may depend on the batch, and a large model's activations or outputs must fit in memory."""
+        most = self._piece(self._forward_flops)
+        if self._own_loss or most == _PIECE_SAMPLES or lazy:
+            most = min(most, self._batch_size if self._own_loss else max(self._batch_size, _LEAST_TESTED))
+        return max(1, min(most, _MOST_OUTPUT_VALUES // self.blueprint.output_values))
 
-    def _apply(
-        self, forward: Callable[[Tensor, Tensor], Tensor], vector: Vector, inputs: Tensor
-    ) -> np.ndarray:
-        flops = self.blueprint.forward_flops or self._flops
-        values = torch.from_numpy(vector.copy()).to(self._device)
+    def _each(self, score: Callable[[np.ndarray], Any], pieces: list[np.ndarray]) -> list[Any]:
+        return self._map(score, pieces, sum(map(len, pieces)) * self._forward_flops / len(pieces))
 
-        def apply(part: slice) -> np.ndarray:
-            return forward(values, self._layout.arrange(inputs[part].clone())).cpu().numpy()
-
-        parts = _even_slices(len(inputs), self._piece(flops))
-        return np.concatenate(self._map(apply, parts, len(inputs) * flops / len(parts)))
+    @property
+    def _forward_flops(self) -> float:
+        return self.blueprint.forward_flops or self._flops
 
     def _piece(self, flops_per_sample: float) -> int:
         """The most samples to take in one call."""
@@ -196,6 +297,23 @@ class NeuralLearner(Learner):
         return super()._frozen_vector(array)
 
 
-def _even_slices(count: int, most: int) -> list[slice]:
-    pieces = math.ceil(count / most)
-    return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
+def _count(tree: Any) -> int:
+    return next((len(tensor) for tensor in tensors_in(tree) if tensor.ndim), 1)
+
+
+class _Naming(NamedTuple):
+    """Puts the shapes in the message of a failure. As a generator it would slow every step."""
+
+    model: str
+    loss: object
+    batch: Batch
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, RunError | InputError):
+            inputs, targets = map(describe_tensors, self.batch)
+            who = f"model `{self.model}`{f', or loss `{self.loss}`,' if self.loss else ''}"
+            raise RunError(
+                f"{who} failed on inputs of {inputs} and targets of {targets}: {explain(error)}"
+            ) from error

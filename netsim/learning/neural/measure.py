@@ -4,37 +4,58 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from netsim.errors import InputError
-from netsim.learning.interface import Blueprint
-from netsim.learning.neural.build import build, mistakes, trial_samples
+from netsim.learning.interface import Batch, Blueprint, Samples, Task
+from netsim.learning.neural.build import build, mistakes
 from netsim.learning.neural.flattening import buffers, frozen, trainable
 from netsim.learning.neural.flops import FlopCounter
+from netsim.learning.neural.objective import call
+from netsim.learning.neural.outputs import describe, main_output, tensors_in
 from netsim.learning.neural.runtime import seeded, workers
+from netsim.learning.neural.tasks import trial_batch
 from netsim.usercode import UserFunction
 
 _SAMPLES = 2  # BatchNorm cannot train on fewer.
+_MOST_BYTES_TO_TRY = 2e9
 
 
-def measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
+def measure(
+    name: str | UserFunction, samples: Samples, batch_size: int, loss: UserFunction | None
+) -> Blueprint:
     def without_memory_if_possible() -> Blueprint:
-        with seeded(0):
+        with seeded(0, everything=True):
             try:
                 with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-                    return _measure(name, shape, outputs, batch_size)
-            except InputError:
-                # Meta tensors have shapes and no values, and some models look at values. Naming the device
-                # also keeps torch from running a frozen transformer layer as one opaque kernel.
-                with torch.device("cpu"):
-                    return _measure(name, shape, outputs, batch_size)
+                    return _measure(name, samples, batch_size, loss)
+            except InputError as error:
+                failure = error
+            # Meta tensors have shapes and no values, and some models look at values.
+            if samples.declared and samples.shape and (plan := _too_large_to_run(name, samples, failure)):
+                return plan
+            # Naming the device also keeps torch from running a frozen transformer layer as one opaque kernel.
+            with torch.device("cpu"):
+                return _measure(name, samples, batch_size, loss)
 
-    if isinstance(name, UserFunction):
-        name.load()  # Tensors at the top of the user's file must be real ones.
+    for function in (name, loss):
+        if isinstance(function, UserFunction):
+            function.load()  # Tensors at the top of the user's file must be real ones.
     return workers.run(without_memory_if_possible)
+
+
+def _too_large_to_run(name: str | UserFunction, samples: Samples, failure: InputError) -> Blueprint | None:
+    with suppress(InputError), torch.device("meta"):
+        module, task = build(name, [], replace(samples, task=Task(None)))
+        plan = _weighed(name, module, samples, task)
+        if plan.size + plan.frozen_size > _MOST_BYTES_TO_TRY:
+            return replace(plan, uncounted=(f"what needs real values ({failure})",))
+    return None
 
 
 @contextmanager
@@ -62,20 +83,26 @@ class _Pass(NamedTuple):
     total: int
     products: int
     uncounted: set[str]
+    outputs: int
 
 
-def _training_pass(module: nn.Module, samples: Tensor) -> _Pass:
+def _training_pass(module: nn.Module, task: Task, batch: Batch) -> _Pass:
     with FlopCounter() as counter:
-        result = module(samples)
+        outputs = call(module, task, *batch)
         forward = counter.total
-        result.sum().backward()
-    return _Pass(forward, counter.total, counter.products, counter.uncounted)
+        torch.stack(
+            [each.sum().float() for each in tensors_in(outputs) if each.requires_grad]
+        ).sum().backward()
+    main = main_output(outputs)
+    return _Pass(
+        forward, counter.total, counter.products, counter.uncounted, 1 if main is None else main.numel()
+    )
 
 
-def _cost_depends_on_data(module: nn.Module, shape: tuple[int, ...]) -> bool:
-    """Whether batches of one size cost differently, as when samples are routed to unequal experts."""
-    usual = trial_samples(_SAMPLES, shape)
-    if usual.is_meta:  # The model has run with no values to look at.
+def _cost_depends_on_data(module: nn.Module, task: Task, samples: Samples) -> bool:
+    """Whether made-up batches of one size cost differently, as when samples are routed to unequal experts."""
+    usual, targets = trial_batch(samples, [0, 1])
+    if usual.is_meta or not usual.is_floating_point():  # On meta the model has run with no values to look at.
         return False
     probes = [scale * each for scale in (1, -1, 4, -4) for each in (usual, torch.randn_like(usual))]
     costs = set()
@@ -83,18 +110,38 @@ def _cost_depends_on_data(module: nn.Module, shape: tuple[int, ...]) -> bool:
         # The model may refuse such values. Its own random choices are made the same each time.
         with suppress(Exception):
             torch.default_generator.manual_seed(0)
-            costs.add(_training_pass(module, probe).total)
+            costs.add(_training_pass(module, task, (probe, targets)).total)
     return len(costs) > 1
 
 
-def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, batch_size: int) -> Blueprint:
-    module = build(name, None, shape, outputs).train()
-    with mistakes(name, "failed in training"):
-        more = _training_pass(module, trial_samples(_SAMPLES + 1, shape))
+def _mean_over_first(module: nn.Module, task: Task, samples: Samples, first: _Pass) -> float:
+    """How many times the first example's cost the user's samples take, which differ in length or in their paths."""
+    batches = [trial_batch(samples, [index] * _SAMPLES) for index in range(1, len(samples.examples))]
+    shapes = {describe(batch) for batch in (trial_batch(samples, [0] * _SAMPLES), *batches)}
+    totals = [first.total]
+    for batch in batches:
+        if len(shapes) == 1 and (torch.get_default_device().type == "meta" or totals == [first.total] * 3):
+            break
+        totals.append(_training_pass(module, task, batch).total)
+    return fmean(totals) / (first.total or 1)
+
+
+def _measure(
+    name: str | UserFunction, samples: Samples, batch_size: int, loss: UserFunction | None
+) -> Blueprint:
+    module, task = build(name, [], samples, loss)
+    if samples.declared and not samples.shape:
+        with mistakes(name, "cannot be sized without data.shape"):
+            return _weighed(name, module, samples, task)
+    module.train()
+    pair = trial_batch(samples, [0] * _SAMPLES)
+    with mistakes(name, f"failed in training, on inputs of {describe(pair[0])}"):
+        more = _training_pass(module, task, trial_batch(samples, [0] * (_SAMPLES + 1)))
         with last_hidden(module) as hidden:
-            few = _training_pass(module, trial_samples(_SAMPLES, shape))
+            few = _training_pass(module, task, pair)
+        typical = _mean_over_first(module, task, samples, few) if samples.examples else 1
     uncounted = few.uncounted | more.uncounted
-    if _cost_depends_on_data(module, shape):
+    if not samples.examples and _cost_depends_on_data(module, task, samples):
         uncounted.add("data-dependent routing")
 
     def per_sample(of_few: int, of_more: int) -> float | None:
@@ -103,18 +150,30 @@ def _measure(name: str | UserFunction, shape: tuple[int, ...], outputs: int, bat
             return None
         # Passes that took different paths, as when layers are skipped at random, cannot be compared.
         each = of_more - of_few if more.products == few.products else of_few / _SAMPLES
-        return each + max(0, of_few - _SAMPLES * each) / batch_size
+        return typical * each + max(0, of_few - _SAMPLES * each) / batch_size
 
-    sent = [*trainable(module).values(), *buffers(module).values()]
-    return Blueprint(
-        name=str(name),
-        size=sum(tensor.nbytes for tensor in sent),
-        parameters=sum(tensor.numel() for tensor in trainable(module).values()),
-        length=sum(tensor.numel() for tensor in sent),
+    return replace(
+        _weighed(name, module, samples, task),
         flops=per_sample(few.total, more.total),
         forward_flops=per_sample(few.forward, more.forward),
         uncounted=tuple(sorted(uncounted)),
-        frozen_size=sum(tensor.nbytes for tensor in frozen(module)),
         feature_size=math.prod(hidden[0].shape[1:]) if hidden and len(hidden[0]) == _SAMPLES else None,
-        input_shape=shape,
+        output_values=max(1, few.outputs // _SAMPLES),
+    )
+
+
+def _weighed(name: object, module: nn.Module, samples: Samples, task: Task) -> Blueprint:
+    trained = trainable(module).values()
+    sent, count = [*trained, *buffers(module).values()], sum(tensor.numel() for tensor in trained)
+    return Blueprint(
+        name=str(name),
+        size=sum(tensor.nbytes for tensor in sent),
+        parameters=count,
+        length=sum(tensor.numel() for tensor in sent),
+        flops=None,
+        forward_flops=None,
+        itemsize=sum(tensor.nbytes for tensor in trained) / count,
+        frozen_size=sum(tensor.nbytes for tensor in frozen(module)),
+        input_shape=samples.shape or (),
+        task=task,
     )

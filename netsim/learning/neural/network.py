@@ -2,18 +2,22 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from netsim.learning.neural.build import trial_samples
+from netsim.learning.interface import Batch, Samples
 from netsim.learning.neural.flattening import Flattening, frozen, trainable
 from netsim.learning.neural.measure import last_hidden
+from netsim.learning.neural.objective import Objective, call
+from netsim.learning.neural.outputs import on_tensors, tensors_in
 from netsim.learning.neural.runtime import seeded
+from netsim.learning.neural.tasks import trial_batch
+from netsim.seeds import generator_states
 
 
 class Traits(NamedTuple):
@@ -23,6 +27,8 @@ class Traits(NamedTuple):
     draws: bool
     """It uses random numbers in training, as dropout does."""
     draws_in_scoring: bool
+    draws_elsewhere: bool
+    """It draws from Python's generator or NumPy's."""
     separable: bool
     """It keeps no state, leaves its weights alone and treats each sample apart from the others, so a batch
     may be split or padded."""
@@ -35,6 +41,8 @@ class Replica:
         self.module = copy.deepcopy(template, {id(shared): shared for shared in frozen(template)})
         self.parameters = list(trainable(self.module).values())
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        for layer in self.batch_norms:
+            _allow_one_value(layer)
         self._layout = layout
         self._vector: Tensor | None = None
         self._views: list[Tensor] = []
@@ -43,9 +51,12 @@ class Replica:
         if vector is not self._vector:
             self._vector, self._views = vector, self._layout.views(vector)
             for parameter, view in zip(self.parameters, self._views, strict=True):
-                parameter.data = view
+                parameter.data = view.to(parameter.dtype)
             self._layout.write_buffers(self.module, vector)
             self.module.train(training)
+        elif training:
+            for index in self._layout.narrow:
+                self.parameters[index].data.copy_(self._views[index])
         return self
 
     def reclaim(self) -> bool:
@@ -57,7 +68,9 @@ class Replica:
         pairs = zip(self.parameters, self._views, strict=True)
         moved = [(parameter, view) for parameter, view in pairs if parameter.data_ptr() != view.data_ptr()]
         for parameter, view in moved:
-            parameter.data = view.copy_(parameter.data)
+            view.copy_(parameter.data)
+            if parameter.dtype == view.dtype:
+                parameter.data = view
         return bool(moved)
 
 
@@ -65,35 +78,27 @@ class FlatModule:
     """A vector is used either for training or for scoring, never both: replicas know it by its identity."""
 
     def __init__(
-        self,
-        module: nn.Module,
-        shape: tuple[int, ...],
-        device: torch.device,
-        bfloat16: bool,
-        losses: Callable[..., Tensor],
+        self, module: nn.Module, samples: Samples, objective: Objective, device: torch.device, bfloat16: bool
     ) -> None:
-        self.losses = losses
-        self.device = device
-        self.bfloat16 = bfloat16
+        self.objective, self.device, self.bfloat16 = objective, device, bfloat16
         try:
-            self.traits = _probe(module, shape, channels_last=True)
+            self.traits = _probe(module, samples, objective, channels_last=True)
         except RuntimeError:
             # A model that calls `.view` on its feature maps needs torch's usual order.
-            self.traits = _probe(module, shape, channels_last=False)
+            self.traits = _probe(module, samples, objective, channels_last=False)
         self.layout = Flattening(module, self.traits.channels_last)
         self.template = module.to(self.device)
         self._replicas = threading.local()
         if device.type != "cpu":
-            self._try_on_device(shape)
+            self._try_on_device(samples)
 
-    def _try_on_device(self, shape: tuple[int, ...]) -> None:
+    def _try_on_device(self, samples: Samples) -> None:
         """A model that works on a CPU may make tensors there, or need a kernel that this device lacks."""
         vector = self.layout.read(self.template).to(self.device)
-        inputs = self.layout.arrange(trial_samples(2, shape).to(self.device))
-        self.gradient(vector.clone(), inputs.clone(), torch.zeros(2, device=self.device).long(), 2, seed=0)[
-            0
-        ].cpu()
-        self.outputs(vector, inputs).cpu()
+        with seeded(0, everything=True):
+            inputs, targets = on_tensors(lambda each: each.to(self.device), trial_batch(samples, [0, 1]))
+        self.gradient(vector.clone(), (inputs, targets), 1, seed=0)[0].cpu()
+        tensors_in(self.outputs(vector, inputs, targets))[0].cpu()
         del self._replicas.mine  # The template may yet be loaded with saved values.
 
     def replica(self) -> Replica:
@@ -101,26 +106,26 @@ class FlatModule:
             self._replicas.mine = Replica(self.template, self.layout)
         return self._replicas.mine
 
-    def gradient(
-        self, vector: Tensor, inputs: Tensor, targets: Tensor, batch_size: int, seed: int
-    ) -> tuple[Tensor, Tensor]:
-        """These samples' share of the gradient of their batch's mean loss, and of that loss."""
-        replica = self.replica().bind(vector, training=True)
-        with _even_for_one_sample(replica, inputs) as batch, self.forward_pass(seed, self.traits.draws):
-            outputs = replica.module(batch).reshape(len(batch), -1)[: len(inputs)]
-        loss = self.losses(outputs, targets).sum() / batch_size
+    def gradient(self, vector: Tensor, batch: Batch, share: float, seed: int) -> tuple[Tensor, Tensor]:
+        """This `share` of the gradient of these samples' loss, and of that loss."""
+        replica, (inputs, targets) = self.replica().bind(vector, training=True), batch
+        with self.forward_pass(seed, self.traits.draws):
+            outputs = call(replica.module, self.objective.task, self.layout.arrange(inputs), targets)
+            loss = self.objective.loss(outputs, targets)
+        loss = loss if share == 1 else loss * share
         gradients = torch.autograd.grad(loss, replica.parameters, materialize_grads=True)
         replica.reclaim()
         return self.layout.flatten(gradients), loss.detach()
 
-    def outputs(self, vector: Tensor, inputs: Tensor) -> Tensor:
+    def outputs(self, vector: Tensor, inputs: Any, targets: Any = None) -> Any:
+        module = self.replica().bind(vector, training=False).module
         with torch.no_grad(), self.forward_pass(0, self.traits.draws_in_scoring):
-            return self.replica().bind(vector, training=False).module(inputs).reshape(len(inputs), -1).float()
+            return call(module, self.objective.task, self.layout.arrange(inputs), targets)
 
-    def last_hidden(self, vector: Tensor, inputs: Tensor) -> Tensor:
+    def last_hidden(self, vector: Tensor, inputs: Any) -> Tensor:
         with last_hidden(self.replica().module) as hidden:
             self.outputs(vector, inputs)
-        return hidden[0].reshape(len(inputs), -1).float()
+        return hidden[0].flatten(1).float()
 
     @contextmanager
     def forward_pass(self, seed: int, draws: bool) -> Iterator[None]:
@@ -130,42 +135,57 @@ class FlatModule:
             if self.bfloat16
             else nullcontext()
         )
-        with precision, seeded(seed, self.device) if draws else nullcontext():
+        with precision, seeded(seed, self.device, self.traits.draws_elsewhere) if draws else nullcontext():
             yield
 
 
-@contextmanager
-def _even_for_one_sample(replica: Replica, inputs: Tensor) -> Iterator[Tensor]:
-    """One sample has no variance, so BatchNorm uses its running statistics and leaves them as they are."""
-    layers = [layer for layer in replica.batch_norms if layer.training] if len(inputs) == 1 else []
-    for layer in layers:
+def _allow_one_value(layer: _BatchNorm) -> None:
+    """One value has no variance, and torch refuses it. The layer then uses its running statistics as they are."""
+    usual = layer.forward
+
+    def forward(values: Tensor) -> Tensor:
+        if not layer.training or values.numel() > values.shape[1]:
+            return usual(values)
         layer.eval()
-    # A layer that keeps no statistics insists on two samples even then.
-    yield torch.cat([inputs, inputs]) if layers else inputs
-    for layer in layers:
+        # A layer that keeps no statistics insists on two samples even then.
+        outputs = usual(torch.cat([values, values]))[:1]
         layer.train()
+        return outputs
+
+    layer.forward = forward  # type: ignore[method-assign, assignment]
 
 
-def _probe(module: nn.Module, shape: tuple[int, ...], channels_last: bool) -> Traits:
-    layout = Flattening(module, channels_last)
+def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_last: bool) -> Traits:
+    layout, task = Flattening(module, channels_last), objective.task
     replica = Replica(module, layout)
-    with seeded(0):
-        samples = 1 + torch.rand(3, *shape)  # Not even cut to whole numbers do they look like padding.
 
-    def first_of(pair: list[int], training: bool) -> tuple[Tensor, bool]:
-        """The output for the first sample of a pair, and whether random numbers were drawn."""
-        with seeded(0):
-            before = torch.get_rng_state()
-            outputs = replica.bind(layout.read(module), training).module(layout.arrange(samples[pair]))
-            return outputs[0], not torch.equal(before, torch.get_rng_state())
+    def passed(pair: list[int], training: bool) -> tuple[Any, list[bool]]:
+        """The outputs for a pair of samples, and whether Python's, NumPy's and torch's generators were used."""
+        with seeded(0, everything=True):
+            inputs, targets = trial_batch(samples, pair)
+        with seeded(0, everything=True), torch.set_grad_enabled(training):
+            before, bound = generator_states(), replica.bind(layout.read(module), training)
+            outputs = call(bound.module, task, layout.arrange(inputs), targets)
+            return outputs, [old != new for old, new in zip(before, generator_states(), strict=True)]
 
-    _, draws_in_scoring = first_of([0, 1], training=False)
-    # Gradients show a neighbour's influence even where the last layer starts at zero and outputs do not.
-    gradients = []
-    for neighbour in (1, 2):
-        output, draws = first_of([0, neighbour], training=True)
-        gradients.append(
-            torch.autograd.grad((output + 1).square().sum(), replica.parameters, materialize_grads=True)
-        )
-    stateless = layout.length == layout.parameters and not replica.batch_norms and not replica.reclaim()
-    return Traits(channels_last, draws, draws_in_scoring, stateless and all(map(torch.equal, *gradients)))
+    def gradients_of_first(outputs: Any) -> tuple[Tensor, ...]:
+        """They show a neighbour's influence even where the last layer starts at zero and outputs do not."""
+        first = [each[0] if each.ndim else each for each in tensors_in(outputs) if each.requires_grad]
+        total: Any = sum((each + 1).square().sum() for each in first)
+        return torch.autograd.grad(total, replica.parameters, materialize_grads=True)
+
+    _, in_scoring = passed([0, 1], training=False)
+    outputs, in_training = passed([0, 1], training=True)
+    gradients = gradients_of_first(outputs)
+    separable = (
+        task.single
+        and objective.by_position
+        and task.call == "whole"
+        and samples.shape is not None
+        and isinstance(outputs, Tensor)
+        and layout.length == layout.parameters
+        and not (replica.batch_norms or replica.reclaim())
+        and all(map(torch.equal, gradients, gradients_of_first(passed([0, 2], training=True)[0])))
+    )
+    elsewhere = any(in_training[:2] + in_scoring[:2])
+    return Traits(channels_last, any(in_training), any(in_scoring), elsewhere, separable)

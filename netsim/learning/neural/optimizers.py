@@ -36,28 +36,39 @@ class Optimizer:
     name: str
     rate: float
     momentum: float
+    decay: float = 0
+    dtype: torch.dtype = torch.float32
 
     def start(
         self, earlier: Moments[np.ndarray] | None, parameters: int, device: torch.device
     ) -> Moments[Tensor]:
         """A copy of the state that an earlier job left, or a new one."""
-        steps, loss = torch.zeros(2, 1, device=device)
+        steps, loss = torch.zeros(2, 1, device=device, dtype=self.dtype)
         if earlier:
             return Moments(*(torch.tensor(part, device=device) for part in earlier[:2]), loss)  # type: ignore[call-arg]
         kept = int(self.momentum > 0) if self.name == "sgd" else 2
-        return Moments(steps, torch.zeros(kept, parameters, device=device), loss)
+        return Moments(steps, torch.zeros(kept, parameters, device=device, dtype=self.dtype), loss)
 
-    def step(self, weights: Tensor, gradient: Tensor, state: Moments[Tensor]) -> None:
-        """Changes `weights` and `state` in place."""
+    def step(
+        self, weights: Tensor, gradient: Tensor, state: Moments[Tensor], share: float | Tensor = 1.0
+    ) -> None:
+        """Changes `weights`, `gradient` and `state` in place. `share` is that of the rate, for each row of a stack."""
+        if self.decay and self.name == "adamw":
+            weights.mul_(1 - self.rate * self.decay * share)
+        elif self.decay:
+            gradient.add_(weights, alpha=self.decay)
         state.steps.add_(1)
         averages = state.averages.unbind(-2)
-        if self.name == "adam":
+        if self.name in ("adam", "adamw"):
             direction = _adam(gradient, state.steps, *averages)
         elif self.name == "adadelta":
             direction = _adadelta(gradient, *averages)
         else:
             direction = averages[0].mul_(self.momentum).add_(gradient) if averages else gradient
-        weights.sub_(direction, alpha=self.rate)
+        if isinstance(share, Tensor):
+            weights.addcmul_(direction, share, value=-self.rate)
+        else:
+            weights.sub_(direction, alpha=self.rate * share)
 
 
 def _adam(gradient: Tensor, steps: Tensor, mean: Tensor, square: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 
 from netsim.learning.neural.devices import CPU
 from netsim.learning.threads import Workers
+from netsim.seeds import GLOBAL_GENERATORS, global_generators
 
 _thread_settings = threading.Lock()
-_generator = threading.RLock()
 
 
 def _set_up_worker() -> None:
@@ -30,10 +30,13 @@ workers = Workers(_set_up_worker)
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Modules draw from torch's one global generator, so threads take turns with it and put it back."""
+def seeded(seed: int, device: torch.device = CPU, everything: bool = False) -> Iterator[None]:
+    """Torch's generators are seeded and then put back. With `everything`, so are Python's and NumPy's."""
     gpus = [device] if device.type == "cuda" else []
-    with _generator, torch.random.fork_rng(gpus, device_type="cuda"):
+    with (
+        global_generators(seed) if everything else GLOBAL_GENERATORS,
+        torch.random.fork_rng(gpus, device_type="cuda"),
+    ):
         torch.default_generator.manual_seed(seed)
         if gpus:
             torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from torch.func import functional_call, vmap
 
 from netsim.learning.interface import Job, Vector
 from netsim.learning.neural.network import FlatModule, Replica
+from netsim.learning.neural.objective import call
 from netsim.learning.neural.optimizers import Moments, Optimizer, to_host
 from netsim.learning.neural.runtime import workers
 
-Work = tuple[Job, tuple[Tensor, Tensor]]
-"""A job, with the inputs and targets of its shard."""
+Work = tuple[Job, Any]
+"""A job, with the inputs and targets of its shard unless that is lazy."""
 Trained = tuple[Vector, Moments[np.ndarray]]
 
 GPU_PIECE = 1e11
@@ -47,11 +49,10 @@ class Stacks:
         self,
         network: FlatModule,
         optimizer: Optimizer,
-        shape: tuple[int, ...],
         flops: float,
         batch_size: int,
     ) -> None:
-        self._network, self._optimizer, self._shape = network, optimizer, shape
+        self._network, self._optimizer = network, optimizer
         self._flops, self._batch_size = flops, batch_size
         self._by_width: dict[int, Stack] = {}
         self._size = 0
@@ -61,7 +62,7 @@ class Stacks:
         if longest > self._size:
             self._size = max(longest, min(_power_of_two(longest), self._batch_size))
             self.clear()
-        widest = self._widest()
+        widest = self._widest(work[0][1][0][0].numel())
         if not widest:
             return [train_alone(item) for item in work]
         groups = [work[start : start + widest] for start in range(0, len(work), widest)]
@@ -70,18 +71,17 @@ class Stacks:
     def clear(self) -> None:
         self._by_width.clear()
 
-    def _widest(self) -> int:
+    def _widest(self, sample_values: int) -> int:
         """The most rows that are worth stacking and that fit. It is 0 where one job is already too large."""
         values = _COPIES_OF_WEIGHTS * self._network.layout.parameters
-        values += _COPIES_OF_A_BATCH * self._size * math.prod(self._shape)
+        values += _COPIES_OF_A_BATCH * self._size * sample_values
         fitting = int(min(GPU_PIECE / (self._size * self._flops), _MOST_VALUES / values))
         return _power_of_two(fitting + 1) // 2
 
     def _stack_for(self, group: Sequence[Work], train_alone: Callable[[Work], Trained]) -> "Stack":
         width = _power_of_two(len(group))
         if width not in self._by_width:
-            _, (_, targets) = group[0]
-            stack = Stack(self._network, self._optimizer, self._shape, targets.dtype, width, self._size)
+            stack = Stack(self._network, self._optimizer, group[0][1], width, self._size)
             self._check(stack, group, train_alone)
             self._by_width[width] = stack
         return self._by_width[width]
@@ -110,8 +110,7 @@ class Stack:
         self,
         network: FlatModule,
         optimizer: Optimizer,
-        shape: tuple[int, ...],
-        dtype: torch.dtype,
+        example: tuple[Tensor, Tensor],
         width: int,
         size: int,
     ) -> None:
@@ -119,10 +118,13 @@ class Stack:
         self._module = Replica(network.template, network.layout).module.train()
         zeros = partial(torch.zeros, device=network.device)
         self._start = partial(optimizer.start, parameters=network.layout.parameters, device=network.device)
-        self._weights = zeros(width, network.layout.parameters)
-        self._state = Moments(*(zeros(width, *part.shape) for part in self._start(None)))
-        self._inputs = zeros(width, size, *shape)
-        self._targets = zeros(width, size, dtype=dtype)
+        self._weights = zeros(width, network.layout.parameters, dtype=network.layout.dtype)
+        self._state = Moments(*(zeros(width, *part.shape, dtype=part.dtype) for part in self._start(None)))
+        # Real samples, since zeros may be no valid label, and a capture runs the step.
+        self._inputs, self._targets = (
+            each[0].expand(width, size, *each.shape[1:]).contiguous() for each in example
+        )
+        self._rates = zeros(width, 1)
         self._shares = zeros(width, size)
         self._replay = _captured(self._step) if network.device.type == "cuda" else self._step
 
@@ -140,7 +142,9 @@ class Stack:
             workers.stop_if_abandoned()
             gathered = self._gather(jobs, data, start, min(start + _STEPS_GATHERED_AT_ONCE, steps))
             for step, batch in enumerate(zip(*gathered, strict=True), start + 1):
-                for place, values in zip((self._inputs, self._targets, self._shares), batch, strict=True):
+                for place, values in zip(
+                    (self._inputs, self._targets, self._shares, self._rates), batch, strict=True
+                ):
                     place[used] = values
                 self._replay()
                 if ended := [row for row, job in enumerate(jobs) if len(job.batches) == step]:
@@ -153,11 +157,15 @@ class Stack:
 
     def _gather(
         self, jobs: Sequence[Job], data: Sequence[tuple[Tensor, Tensor]], start: int, stop: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Inputs, targets and each sample's share of the loss, by step and then by agency."""
+    ) -> tuple[Tensor, ...]:
+        """Inputs, targets, each sample's share of the loss and the share of the rate, by step and then by agency."""
         positions = np.zeros((stop - start, len(jobs), self._shares.shape[1]), np.int64)
         shares = np.zeros(positions.shape, np.float32)
+        rates = np.ones((*positions.shape[:2], 1), np.float32)
         for row, job in enumerate(jobs):
+            if job.rates:
+                own = job.rates[start:stop]
+                rates[: len(own), row, 0] = own
             for step, batch in enumerate(job.batches[start:stop]):
                 positions[step, row, : len(batch)] = batch
                 shares[step, row, : len(batch)] = 1 / len(batch)
@@ -166,23 +174,25 @@ class Stack:
             torch.stack([shard[rows] for shard, rows in zip(shards, chosen, strict=True)], dim=1)
             for shards in zip(*data, strict=True)
         )
-        return inputs, targets, torch.from_numpy(shares).to(self._network.device)
+        return inputs, targets, *(torch.from_numpy(each).to(self._network.device) for each in (shares, rates))
 
     def _step(self) -> None:
         weights = self._weights.detach().requires_grad_()
         with self._network.forward_pass(0, draws=False):
             outputs = vmap(self._forward)(weights, self._inputs)
-        each = self._network.losses(outputs.reshape(self._targets.numel(), -1), self._targets.flatten())
-        shares = each * self._shares.flatten()
+        objective, count = self._network.objective, self._shares.numel()
+        scores, truth = objective.arranged(
+            objective.logits(outputs.reshape(count, -1)), self._targets.flatten(0, 1)
+        )
+        shares = objective.losses(scores, truth).flatten() * self._shares.flatten()
         (gradient,) = torch.autograd.grad(shares.sum(), weights)
         self._state.loss.add_(shares.detach().view_as(self._shares).sum(1, keepdim=True))
-        self._optimizer.step(self._weights, gradient, self._state)
+        self._optimizer.step(self._weights, gradient, self._state, self._rates)
 
     def _forward(self, vector: Tensor, inputs: Tensor) -> Tensor:
         layout = self._network.layout
-        return functional_call(
-            self._module, dict(zip(layout.shapes, layout.views(vector), strict=True)), inputs
-        )
+        parameters = dict(zip(layout.shapes, layout.views(vector), strict=True))
+        return call(partial(functional_call, self._module, parameters), self._network.objective.task, inputs)
 
 
 def _power_of_two(least: int) -> int:

@@ -109,7 +109,8 @@ def test_the_frozen_part_is_sent_once_and_saved_only_if_it_would_be_lost(federat
 def test_a_file_holds_the_models_own_type(federate, tmp_path):
     scenario = {"agencies": {"count": 2, "compute": "1 samples/s"}, "network": {"bandwidth": "1 Mbit/s"}}
     scenario |= {"data": {"name": "g50c"}, "model": {"name": lambda: nn.Linear(50, 2).bfloat16()}}
-    results = netsim.run(scenario | {"protocol": {"name": "synchronized"}}, out=tmp_path, report=False)
+    scenario |= {"protocol": {"name": "synchronized"}, "training": {"learning_rate": 0.05}}
+    results = netsim.run(scenario, out=tmp_path, report=False)
     with safe_open(tmp_path / results.summary.model_file[0], "pt") as file:
         weight = file.get_tensor("weight")
     assert weight.dtype == torch.bfloat16 and torch.equal(

@@ -1,6 +1,10 @@
+import base64
+import itertools
+import json
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,6 +44,75 @@ def browser():
         launched = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", *quiet])
         yield launched
         launched.close()
+
+
+class Firefox:
+    """One tab, over WebDriver BiDi, with the few calls of a Playwright page that the tests use."""
+
+    def __init__(self, socket):
+        self._socket, self._ids = socket, itertools.count()
+        self._call("session.new", capabilities={})
+        self._tab = self._call("browsingContext.create", type="tab")["context"]
+
+    def _call(self, method, **params):
+        self._socket.send(json.dumps({"id": next(self._ids), "method": method, "params": params}))
+        reply = json.loads(self._socket.recv(timeout=120))
+        assert reply["type"] == "success" and reply["result"].get("type") != "exception", reply
+        return reply["result"]
+
+    def goto(self, url):
+        self._call("browsingContext.navigate", context=self._tab, url=url, wait="complete")
+
+    def set_viewport_size(self, size):
+        self._call("browsingContext.setViewport", context=self._tab, viewport=size)
+
+    def evaluate(self, expression):
+        script = {"expression": f"JSON.stringify({expression}) ?? 'null'", "awaitPromise": False}
+        return json.loads(
+            self._call("script.evaluate", target={"context": self._tab}, **script)["result"]["value"]
+        )
+
+    def pdf(self, format):
+        page = {"A4": {"width": 21.0, "height": 29.7}}[format]
+        return base64.b64decode(self._call("browsingContext.print", context=self._tab, page=page)["data"])
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Headless stock Firefox, which Playwright cannot drive. It looks up no names and reports nothing."""
+    from websockets.sync.client import connect
+
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program:
+        pytest.skip("no firefox on PATH")
+    off = """
+        toolkit.telemetry.enabled datareporting.policy.dataSubmissionEnabled datareporting.healthreport.uploadEnabled
+        app.normandy.enabled app.shield.optoutstudies.enabled nimbus.rollouts.enabled extensions.update.enabled
+        network.captive-portal-service.enabled network.connectivity-service.enabled dom.push.connection.enabled
+        browser.newtabpage.enabled dom.ipc.processPrelaunch.enabled
+    """
+    prefs = dict.fromkeys(off.split(), False) | {"network.dns.disabled": True, "network.proxy.type": 0}
+    prefs["services.settings.server"] = "data:,#remote-settings-dummy/v1"
+    environment = os.environ | {"HOME": str(tmp_path), "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
+    (profile := tmp_path / "profile").mkdir()
+    lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in prefs.items())
+    (profile / "user.js").write_text("".join(lines), encoding="utf-8")
+    command = [program, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            address = next(line for line in process.stderr if "BiDi listening on" in line).split()[-1]
+            with connect(f"{address}/session", max_size=None, proxy=None) as socket:
+                yield Firefox(socket)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def tab(request):
+    """An empty page in each browser."""
+    if request.param == "firefox":
+        return request.getfixturevalue("firefox")
+    return request.getfixturevalue("browser").new_page()
 
 
 @pytest.fixture

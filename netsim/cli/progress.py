@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any, Self
 
-from netsim.metrics import METRICS
+from netsim.metrics import Metric
 from netsim.results.outcome import Row
 from netsim.study.points import Point
 from netsim.study.run import Watcher
@@ -57,11 +57,9 @@ class Progress(Watcher):
         self._done += 1
         self._show("")
 
-    def watch(self, point: Point, row: Row) -> None:
+    def watch(self, point: Point, metric: Metric, row: Row) -> None:
         if self._bar and not point.timing_only:
-            score = "".join(
-                f", {metric.show(row[name], 3)}" for name, metric in METRICS.items() if name in row
-            )
+            score = f", {metric.show(row[metric.name], 3)}" if metric.name in row else ""
             name = point.columns["case"] or point.columns["protocol"]
             self._show(f"; {name}, {row['step_unit']} {row['step']:.4g}{score}")
 

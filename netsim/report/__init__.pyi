@@ -13,5 +13,7 @@ from .page import notebook_html as notebook_html
 from .page import write as write
 from .provenance_report import provenance as provenance
 from .sentences import answer as answer
+from .tables import latex as latex
+from .tables import means as means
 from .tables import table as table
 from .tracing import perfetto as perfetto

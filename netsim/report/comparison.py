@@ -1,4 +1,4 @@
-"""A study seen as a race: competitors under conditions, with seeds folded into means and intervals."""
+"""A study seen as a race: competitors under conditions, with seeds folded into means and ranges."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from netsim.errors import InputError, suggest
-from netsim.metrics import METRICS
+from netsim.metrics import Metric
 from netsim.results.results import Results
 
 from .keys import DEFAULT, Key, read_keys, split_keys
+from .verdicts import Verdict, against_the_leader, judge
 
 Readable: TypeAlias = "Results | Comparison"
 """A page compares once, and passes that on to each of its parts."""
@@ -20,30 +21,23 @@ Where: TypeAlias = Mapping[str, Any]
 """Values of swept keys, by column."""
 
 BROKEN = ("diverged", "failed")
-_MEASURES = (
-    *("time_s", "bytes_sent", "time_to_target_s", "iterations", "lag_s", "energy_j", "cost", "target"),
-    *("n_ratio", "model_ratio", "speedup", "speedup_formula", "agencies", "passes", "twin_passes"),
-    *(prefix + metric for prefix in ("", "worst_", "twin_") for metric in METRICS),
+QUALITIES = {"quality": "", **{name: f"{name}_" for name in ("worst", "mean_site", "worst_site", "twin")}}
+"""Whatever a run's metric, its scores are in these columns, which come from the summary's with these prefixes."""
+MEASURES = (
+    *("time_s", "bytes_sent", "time_to_target_s", "iterations", "lag_s", "epsilon", "passes", "twin_passes"),
+    *("energy_j", "energy_to_target_j", "cost", "cost_to_target", "speedup", "speedup_formula"),
+    *QUALITIES,
 )
-
-
-def interval(deviation: Any, count: Any) -> np.ndarray:
-    """Half the width of Student's 95% interval of a mean. NaN for a single value."""
-    count = np.asarray(count, dtype=float)
-    if not (count > 1).any():
-        return np.full(np.shape(deviation), np.nan)
-    from scipy.special import stdtrit
-
-    count = np.where(count > 1, count, np.nan)
-    return stdtrit(count - 1, 0.975) * np.asarray(deviation, dtype=float) / np.sqrt(count)
+_CIRCUMSTANCES = ("n_ratio", "model_ratio", "agencies", "constant_score")
+_MOST_FEATURED = 8
 
 
 def has(table: pd.DataFrame, column: str) -> bool:
     return column in table and bool(table[column].notna().any())
 
 
-def metrics_of(table: pd.DataFrame) -> list[str]:
-    return [metric for metric in METRICS if has(table, metric)]
+def metrics_of(points: pd.DataFrame) -> list[Metric]:
+    return list(dict.fromkeys(filter(None, points["metric"])))
 
 
 def setbacks(point: Any) -> str:
@@ -53,10 +47,15 @@ def setbacks(point: Any) -> str:
     return ", ".join(word if n == seeds else f"{n} of {seeds} {word}" for word, n in counts.items() if n)
 
 
-def _tied(labels: pd.Series) -> str:
-    if len(labels) > 2:
-        return f"a {len(labels)}-way tie"
-    return " and ".join(labels) + " (tied)" * (len(labels) == 2)
+def _with_qualities(runs: pd.DataFrame, measures: list[Metric]) -> pd.DataFrame:
+    """Each run's scores under names that do not depend on its metric, and that metric's place in the list."""
+    scores = pd.DataFrame(np.nan, runs.index, [*QUALITIES, "measure", "shortfall"])
+    for place, metric in enumerate(measures):
+        own = runs.reindex(columns=[prefix + metric.name for prefix in QUALITIES.values()]).astype(float)
+        own = own.set_axis(list(QUALITIES), axis=1).assign(measure=float(place))
+        own["shortfall"] = -own["quality"] if metric.rising else own["quality"]
+        scores = scores.mask(own["quality"].notna(), own, axis=0)
+    return runs.drop(columns=list(scores), errors="ignore").join(scores)
 
 
 class Comparison:
@@ -64,22 +63,26 @@ class Comparison:
 
     def __init__(self, results: Results) -> None:
         self.results = results
-        self.runs, self.keys = read_keys(results.summary, results.manifest["axes"])
-        self.naming, self.conditions = split_keys(self.runs, self.keys)
-        self.timing_only = bool(results.manifest.get("timing_only"))
-        runs = self.runs
-        for column in _MEASURES:
+        runs, self.keys = read_keys(results.summary, results.manifest["axes"])
+        self._measures = [metric for name, metric in results.measures.items() if name in runs]
+        self.runs = runs = _with_qualities(runs, self._measures)
+        self.naming, self.conditions = split_keys(runs, self.keys)
+        for column in (*MEASURES, *_CIRCUMSTANCES, "target", "until_s"):
             runs[column] = runs[column].astype(float) if column in runs else np.nan
-        if self.timing_only:
+        if results.manifest.get("timing_only"):
             runs["target"] = np.nan
         runs["label"] = self.labels(self.naming)
         columns = [key.column for key in self.conditions]
         runs["setting"] = runs.groupby(columns, sort=False).ngroup() if columns else 0
         runs["point"] = runs.groupby(["setting", "label"], sort=False).ngroup()
+        # Cases that each bring a seed of their own still make one pair.
+        seeded = any(axis["column"] == "seed" for axis in results.manifest["axes"])
+        runs["pair"] = runs["seed"] if seeded else 0
         self.competitors: list[str] = runs["label"].drop_duplicates().tolist()
         local = self.having("baseline").groupby(runs["label"]).all()
         self.baselines: list[str] = [] if local.all() else local.index[local].tolist()
         self.points = self._fold()
+        self.seeds = int(self.points["seeds"].max())
 
     @classmethod
     def of(cls, results: Readable) -> "Comparison":
@@ -112,40 +115,56 @@ class Comparison:
         for column, status in (("missed", "not-reached"), ("diverged", "diverged"), ("failed", "failed")):
             points[column] = (runs["status"] == status).groupby(runs["point"]).sum()
 
-        grouped = runs[list(_MEASURES)].where(sound, axis=0).groupby(runs["point"])
-        means = grouped.mean()
-        halves = pd.DataFrame(interval(grouped.std(), grouped.count()), means.index, means.columns + "_ci")
-        points = pd.concat([points, means, halves], axis=1)
-        points["target"] = runs.groupby("point")["target"].first()
+        settled = runs.groupby("point")[["target", "until_s", "measure"]].first()
+        points[["target", "until_s"]] = settled[["target", "until_s"]]
+        metrics = [None if np.isnan(place) else self._measures[int(place)] for place in settled["measure"]]
+        points["metric"] = pd.Series(metrics, points.index, dtype=object)
+        racing = points["target"].notna()
+        points["budgeted"] = points["until_s"].notna() & ~racing
+        runs["seconds"] = runs["time_to_target_s"].where(runs["point"].map(racing), runs["time_s"])
+        folded = [*MEASURES, *_CIRCUMSTANCES, "seconds", "shortfall"]
+        grouped = runs[folded].where(sound, axis=0).groupby(runs["point"])
+        ends = grouped.min().add_suffix("_low"), grouped.max().add_suffix("_high")
+        points = pd.concat([points, grouped.mean(), *ends], axis=1).copy()
+
         # A mean over only the seeds that got there would flatter an unreliable competitor.
         complete = points[["missed", "diverged", "failed"]].sum(axis=1) == 0
-        racing = points["target"].notna()
         # Where only some have a target, finishing is no way to beat them.
         comparable = racing == racing.groupby(points["setting"]).transform("any")
-        for suffix in ("", "_ci"):
-            time = points["time_to_target_s" + suffix].where(racing, points["time_s" + suffix])
-            points["score" + suffix] = time.where(complete & comparable)
-        return points
+        for suffix in ("", "_low", "_high"):
+            points["score" + suffix] = points["seconds" + suffix].where(complete & comparable)
+        points["budgeted"] = points["budgeted"].groupby(points["setting"]).transform("any")
+        rank = points["score"].mask(points["budgeted"], points["shortfall"])
+        points["rank"] = rank.where(points["score"].notna() & ~points["label"].isin(self.baselines))
+        constant = points["constant_score"] * [-1 if metric and metric.rising else 1 for metric in metrics]
+        points["guessing"] = points["shortfall"] >= constant - 1e-3 * constant.abs()
+        return points.join(against_the_leader(runs, points))
 
     @cached_property
     def contenders(self) -> pd.DataFrame:
         return self.points[~self.points["label"].isin(self.baselines)]
 
     @cached_property
-    def winners(self) -> pd.DataFrame:
-        """The fastest point of each setting in which any has a time. `winner` names all who share that time."""
-        timed = self.contenders.dropna(subset="score")
-        fastest = timed[timed["score"] <= timed.groupby("setting")["score"].transform("min") * (1 + 1e-9)]
-        names = fastest.groupby("setting")["label"].agg(_tied)
-        return fastest.drop_duplicates("setting").set_index("setting").assign(winner=names)
+    def verdicts(self) -> dict[int, Verdict]:
+        return judge(self.points)
+
+    @cached_property
+    def leaders(self) -> pd.DataFrame:
+        """The best point on average of each setting in which any got there with every seed."""
+        return self.points.loc[[verdict.points[0] for verdict in self.verdicts.values() if verdict.points]]
+
+    @cached_property
+    def featured_runs(self) -> list[int]:
+        """The featured run, and then its rivals in that setting, the best first."""
+        rivals = self.contenders[self.contenders["setting"] == self.featured["setting"]]
+        runs = rivals.sort_values("rank", kind="stable").dropna(subset="time_s")["run"]
+        return list(dict.fromkeys([int(self.featured["run"]), *runs.tolist()]))[:_MOST_FEATURED]
 
     @cached_property
     def featured(self) -> pd.Series:
-        """The point that stands for the study: the winner in the middle of the sweep."""
-        rows = self.winners.reset_index()
-        if rows.empty:
-            sound = self.contenders.dropna(subset="time_s")
-            rows = self.contenders if sound.empty else sound
+        """The point that stands for the study: the leader in the middle of the sweep."""
+        choices = self.leaders, *(self.contenders.dropna(subset=column) for column in ("seconds", "time_s"))
+        rows = next((rows for rows in choices if not rows.empty), self.contenders)
         for key in self.conditions:
             present = [value for value in key.values if value in set(rows[key.column])]
             rows = rows[rows[key.column] == present[len(present) // 2 if key.numeric else 0]]
@@ -188,7 +207,7 @@ class Comparison:
 
     def title(self, run: int | None) -> str:
         row = self.run(run)
-        seed = f"seed {row['seed']}" if self.points["seeds"].max() > 1 else ""
+        seed = f"seed {row['seed']}" if self.seeds > 1 else ""
         return ", ".join(part for part in (row["label"], self.describe(row), seed) if part)
 
     def rows(self, table: str, run: int | None) -> pd.DataFrame:

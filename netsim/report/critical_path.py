@@ -1,35 +1,9 @@
-"""What a run waited for: its critical path through the trace, and its busiest link."""
-
-from typing import NamedTuple
+"""Where a run's time went: its messages, jobs and outages, and the critical path through them."""
 
 import numpy as np
 import pandas as pd
 
 from .comparison import Comparison
-
-
-class Bottleneck(NamedTuple):
-    src: str
-    dst: str
-    bandwidth: float
-    utilisation: float
-    equals: int
-    """How many other links are as busy."""
-
-    def __str__(self) -> str:
-        others = f" (and {self.equals:,} more as busy)" if self.equals else ""
-        return f"{self.src} → {self.dst}{others}"
-
-
-def bottleneck(links: pd.DataFrame) -> Bottleneck | None:
-    """The direction of a link that used most of its capacity, if any carried anything."""
-    if links.empty or not links["utilisation"].max() > 0:
-        return None
-    busiest = links[links["utilisation"] >= links["utilisation"].max() * (1 - 1e-6)]
-    src, dst = busiest["src"].to_numpy(object), busiest["dst"].to_numpy(object)
-    distinct = len(set(map(frozenset, zip(src, dst, strict=True))))
-    first = busiest.iloc[0]
-    return Bottleneck(src[0], dst[0], first["bandwidth_bps"], first["utilisation"], distinct - 1)
 
 
 def activity(study: Comparison, run: int | None) -> pd.DataFrame:
@@ -71,20 +45,36 @@ def critical_path(events: pd.DataFrame, until: float) -> pd.DataFrame:
     return events.iloc[path]
 
 
-def straggler(events: pd.DataFrame, path: pd.DataFrame, agencies: pd.Series) -> str | None:
-    """The agency that holds most of the critical path, if its jobs and messages are clearly slower than most."""
+def merged(rows: pd.DataFrame) -> np.ndarray:
+    """The union of the rows' intervals, as (start, length) pairs."""
+    rows = rows.sort_values("start_s")
+    starts, reach = rows["start_s"].to_numpy(float), rows["end_s"].cummax().to_numpy(float)
+    gap = starts[1:] > reach[:-1]
+    starts, ends = starts[np.r_[True, gap]], reach[np.r_[gap, True]]
+    return np.column_stack([starts, ends - starts])
 
-    def seconds(rows: pd.DataFrame, how: str) -> pd.Series:
-        length, job = rows["end_s"] - rows["start_s"], rows["job"]
-        roles = [
-            length[job].groupby(rows["src"]),
-            *(length[~job].groupby(rows[end]) for end in ("src", "dst")),
-        ]
-        return sum(role.agg(how).reindex(agencies, fill_value=0) for role in roles)
 
-    if len(agencies) < 2 or path.empty:
-        return None
-    on_path, busy = seconds(path, "sum"), seconds(events, "mean")
-    name = on_path.idxmax()
-    most = on_path[name] > 0.5 * (path["end_s"] - path["start_s"]).sum()
-    return name if most and busy[name] > 1.25 * busy.drop(name).median() else None
+def outages(study: Comparison, run: int | None) -> pd.DataFrame:
+    """A run's outages, each with the `node` that it stops. That of a link with a way round it goes by both ends."""
+    rows = study.rows("outages", run)
+    if rows["peer"].isna().all():
+        return rows
+    exits = study.rows("links", run)["src"].value_counts()
+    stopped = [
+        node if pd.isna(peer) or exits[node] == 1 else peer if exits[peer] == 1 else f"{node}–{peer}"
+        for node, peer in zip(rows["node"], rows["peer"], strict=True)
+    ]
+    return rows.assign(node=stopped)
+
+
+def seconds_out(events: pd.DataFrame, down: pd.DataFrame) -> pd.DataFrame:
+    """For each event, the `node` at one of its ends that was out the longest during it, and for how many `seconds`."""
+    longest = pd.DataFrame({"node": "", "seconds": 0.0}, events.index)
+    for node, rows in down[down["node"].isin({*events["src"], *events["dst"]})].groupby("node"):
+        starts, lengths = merged(rows).T
+        total = np.cumsum(lengths)
+        out_by = np.c_[starts, starts + lengths].ravel(), np.c_[total - lengths, total].ravel()
+        seconds = np.interp(events["end_s"], *out_by) - np.interp(events["start_s"], *out_by)
+        longer = ((events["src"] == node) | (events["dst"] == node)) & (seconds > longest["seconds"])
+        longest.loc[longer, "node"], longest.loc[longer, "seconds"] = node, seconds[longer]
+    return longest

@@ -1,20 +1,25 @@
 """The report as one page, with its figures and exports beside it."""
 
 import base64
+import hashlib
 import json
 import re
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
+import pyarrow as pa
 
+from netsim.results import spreadsheet
 from netsim.units import show
 
+from .causes import time_shares, waited_for
 from .comparison import Comparison, Readable
 from .provenance_report import provenance
-from .sentences import answer
-from .tables import table
+from .sentences import answer, spread_note
+from .tables import latex, means, table
 from .tracing import perfetto
 from .wording import ABSENT
 
@@ -22,8 +27,10 @@ TRACE, PROVENANCE = "timeline.perfetto.json", "provenance.json"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("netsim.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_RESULTS = 200, 10_000
 _NOTEBOOK_ROWS = 30
+_HEADLINE_LETTERS = 420
+"""As much of the answer as leaves room for a figure on a phone's first screen."""
 _MOST_EVENTS = 20_000
 _MOST_RECORDS = 2_000
 _MOST_LINEAGES = 12
@@ -51,17 +58,33 @@ class Sheet(NamedTuple):
 
 
 def write(results: Readable, folder: str | Path) -> Path:
-    """Writes `report.html`, `figures/` and the featured run's exports. Returns the page's path."""
+    """Writes `report.html`, `figures/`, the table and the featured run's exports. Returns the page's path."""
     study, folder = Comparison.of(results), Path(folder)
     (folder / "figures").mkdir(parents=True, exist_ok=True)
+    (folder / "table.tex").write_text(latex(study), encoding="utf-8")
+    with (folder / "means.csv").open("wb") as file:
+        spreadsheet.write(
+            pa.table(
+                {name: pa.array(cells.tolist(), from_pandas=True) for name, cells in means(study).items()}
+            ),
+            file,
+        )
     lineages, more_lineages = _lineages(study)
+    sentences = [sentence for sentence in answer(study) if sentence != spread_note(study)]
+    ends = accumulate(map(len, sentences))
+    script = _TEMPLATES.get_template("filter.js").render()
     page = _TEMPLATES.get_template("report.html").render(
         name=study.results.name,
         manifest=study.results.manifest,
         runs=len(study.runs),
-        seeds=study.points["seeds"].max(),
-        answer=answer(study),
-        table=Sheet.of(table(study)),
+        spread=spread_note(study),
+        answer=sentences,
+        # A caveat on the verdict is the second sentence, and must be seen with it.
+        headline=max(2, sum(end <= _HEADLINE_LETTERS for end in ends)),
+        table=Sheet.of(table(study), _MOST_RESULTS),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        waits=_waits(study),
         figures=_write_figures(study, folder / "figures"),
         featured=f"run {study.featured['run']} ({study.title(None)})",
         exports=_write_exports(study, folder),
@@ -83,8 +106,6 @@ def notebook_html(results: Readable) -> str:
 
 
 def _write_figures(study: Comparison, folder: Path) -> list[dict[str, Any]]:
-    import matplotlib.style
-
     from .gallery import plates
 
     # The index says which files are the report's own, so that a user's figures in the folder are left alone.
@@ -92,28 +113,26 @@ def _write_figures(study: Comparison, folder: Path) -> list[dict[str, Any]]:
     if index.exists():
         stale = json.loads(index.read_text(encoding="utf-8"))
         for path in list(folder.iterdir()):
-            if path.stem in stale and path.suffix in (".png", ".pdf"):
+            if path.stem in stale and path.suffix in (".png", ".pdf", ".svg"):
                 path.unlink()
     named = {re.sub(r"[^A-Za-z0-9._-]+", "-", plate.name): plate for plate in plates(study)}
     index.write_text(
         json.dumps({name: plate.title for name, plate in named.items()}, indent=1), encoding="utf-8"
     )
 
-    figures = []
-    # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
-    with matplotlib.style.context(["default", {"pdf.fonttype": 42, "font.size": 9.5}]):
-        for name, plate in named.items():
-            figure = plate.draw()
-            # Laid out once, not once more for each format.
-            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
-            figure.set_layout_engine(None)
-            figure.savefig(folder / f"{name}.png", dpi=160)
-            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-            png = base64.b64encode((folder / f"{name}.png").read_bytes()).decode("ascii")
-            figures.append(
-                {"name": name, "plate": plate, "png": png, "width": round(100 * figure.get_figwidth())}
-            )
-    return figures
+    return [
+        {"name": name, "plate": plate, "drawn": plate.save(folder, name)} for name, plate in named.items()
+    ]
+
+
+def _waits(study: Comparison) -> dict[str, list[str]]:
+    """For each competitor in the featured setting, what it waited for and where its time went."""
+    waits = {}
+    for run in study.featured_runs if len(study.featured_runs) > 1 else ():
+        shares = time_shares(study, run)
+        causes = waited_for(study, run, "It") or ["No cause was found by timing it again."]
+        waits[study.title(run)] = causes + [f"Its time went on {shares}."] * bool(shares)
+    return waits
 
 
 def _write_exports(study: Comparison, folder: Path) -> list[str]:
@@ -162,7 +181,7 @@ def _lineages(study: Comparison) -> tuple[dict[str, dict[str, Sheet]], int]:
         rows = rows.drop(columns=["run"] if chained else ["run", "stage"]).dropna(axis=1, how="all")
         return Sheet.of(rows.rename(columns=_HEADERS))
 
-    points = study.select(None)[0].dropna(subset="time_s").sort_values("score", kind="stable")
+    points = study.select(None)[0].dropna(subset="time_s").sort_values("rank", kind="stable")
     tables = ("stages", "contributions", "releases")
     runs = points["run"].head(_MOST_LINEAGES)
     lineages = {study.title(run): {name: sheet(name, run) for name in tables} for run in runs}

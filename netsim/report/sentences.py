@@ -1,55 +1,42 @@
 """The answer, in a few sentences."""
 
 import math
-from itertools import pairwise
 
 import pandas as pd
 
-from netsim.errors import some
-from netsim.metrics import METRICS
 from netsim.units import show
 
+from .causes import time_shares, waited_for, would_take
 from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks
-from .critical_path import activity, bottleneck, critical_path, foreground, straggler
-from .keys import Key
-from .wording import count, estimate, number, quality, share
+from .trends import across_the_sweep, against_centralized
+from .verdicts import Verdict
+from .wording import count, estimate, listed, named, number, quality, quoted
 
 _MOST = 3
 """Sentences of one sort. The table and the figures have the rest."""
 
-_WORK = {
-    "train": "training",
-    "encrypt": "encryption",
-    "decrypt": "encryption",
-    "add": "encryption",
-    "extract": "extracting features",
-}
-_MESSAGES = {
-    "model": "moving models",
-    "update": "moving models",
-    "data": "moving data",
-    "exchange": "exchanging samples",
-    "consensus": "consensus messages",
-    "key": "moving keys",
-    "traffic": "transfers",
-}
-
 
 def answer(results: Readable) -> list[str]:
-    """What was fastest, what it waited for, where the winner changes, who was left out and what failed."""
+    """Who won, where that changes, what each waited for, who was left out and what failed, in order of weight."""
     study = Comparison.of(results)
     points, _ = study.select(None)
+    sweep = across_the_sweep(study)
     sentences = [
-        _fastest(study, points),
-        _waited_for(study),
-        _over_tcp(study),
-        _best_model(study, points),
+        _verdict(study, points),
+        _stand_in(study),
+        _guessing(study, points),
+        _privacy(points),
+        *sweep[:1],
+        _seed_by_seed(study, points),
+        *sweep[1:],
+        against_centralized(study),
         *_also_ran(study, points),
-        *_across_the_sweep(study),
-        _break_even(study),
+        _worst_site(study),
+        *_waiting(study),
         *_absentees(study),
         _skipped_rounds(study),
         *_failures(study),
+        spread_note(study),
     ]
     return [sentence for sentence in sentences if sentence]
 
@@ -59,127 +46,206 @@ def goal(points: pd.DataFrame) -> str:
     targets, metrics = points["target"].dropna().unique(), metrics_of(points)
     if len(targets) != 1 or len(metrics) != 1:
         return "the target" if len(targets) else ""
-    return METRICS[metrics[0]].show(targets[0], 6)
+    return metrics[0].show(targets[0], 6)
 
 
-def _fastest(study: Comparison, points: pd.DataFrame) -> str:
+def spread_note(study: Comparison) -> str:
+    points = study.points
+    if (seeds := study.seeds) == 1:
+        return ""
+    all_of_them = (points["seeds"] == seeds).all() and not (points["diverged"] + points["failed"]).any()
+    over = f"{seeds} seeds" if all_of_them else f"those of the {seeds} seeds that ran to their end"
+    return f"Values are means over {over}, with the lowest and the highest in brackets."
+
+
+def _verdict(study: Comparison, points: pd.DataFrame) -> str:
     best, target = study.featured, goal(points)
     contenders = points[~points["label"].isin(study.baselines)]
-    setting = _listed([key.phrase(best[key.column]) for key in study.conditions])
-    lead = f"With {setting}, " if setting else ""
-    if math.isnan(best["score"]):
-        if contenders["time_s"].isna().all():
-            return "No run finished." if study.runs["status"].isin(BROKEN).all() else ""
-        every = " with every seed" if best["seeds"] > 1 else ""
-        anywhere = " in any setting" if study.conditions else ""
-        if len(contenders) == 1:
-            return f"{best['label']} did not {f'reach {target}' if target else 'finish'}{every}{anywhere}."
-        who = "Baselines aside, no" if study.baselines else "No"
-        return f"{who} competitor {f'reached {target}' if target else 'finished'}{every}{anywhere}."
+    verdict = study.verdicts[best["setting"]]
+    if verdict.kind == "none":
+        return _nobody(study, contenders, target)
+    setting = listed(_setting(study))
+    opening = [f"with {setting}"] if setting else []
+    if best["budgeted"]:
+        opening.append(f"within {show(points['until_s'].max(), 's')}")
+    lead = f"{' and '.join(opening)}, " if opening else ""
+    text = _outcome(verdict, contenders.sort_values("rank", kind="stable"), target)
+    sentence = f"{lead}{text}."
+    # A competitor's name keeps its case.
+    return sentence if sentence.startswith(quoted(best["label"])) else sentence[0].upper() + sentence[1:]
+
+
+def _outcome(verdict: Verdict, contenders: pd.DataFrame, target: str) -> str:
+    ranked = [point for _, point in contenders.dropna(subset="rank").iterrows()]
+    best, rest = ranked[0], [point for point in ranked if point.name not in verdict.points]
+    name, budgeted = quoted(best["label"]), best["budgeted"]
 
     def result(point: pd.Series) -> str:
-        reached = "" if target else quality(point)
-        return estimate(point, "score", "s") + (f" with {reached}" if reached else "")
+        time, reached = estimate(point, "score", "s"), "" if target else quality(point)
+        return f"with {reached}" if budgeted else f"in {time}" + f" with {reached}" * bool(reached)
 
     if len(contenders) == 1:
-        verb = f"reached {target}" if target else "finished"
-        sent = estimate(best, "bytes_sent", "B")
-        return f"{lead}{best['label']} {verb} in {result(best)}, and sent {sent} in all."
-
-    text = f"{lead}{best['label']} was fastest to {target or 'finish'}, in {result(best)}"
-    others = contenders[contenders["label"] != best["label"]].dropna(subset="score")
-    if others.empty:
-        return f"{text}; no other got there."
-    second = others.loc[others["score"].idxmin()]
-    if level := [other.label for other in others.itertuples() if math.isclose(other.score, best["score"])]:
-        return f"{text}, level with {_listed(level[:_MOST])}{' and more' * (len(level) > _MOST)}."
-    clear = second["score"] > 1.005 * best["score"] > 0
-    ratio = f" ({number(second['score'] / best['score'])} times as long)" if clear else ""
-    doubt = _upsets(study, best, second)
-    return f"{text}; next was {second['label']}, in {result(second)}{ratio}{doubt}."
-
-
-def _upsets(study: Comparison, best: pd.Series, second: pd.Series) -> str:
-    """Competitors meet the same data and graph under each seed, so seed by seed is the fair comparison."""
-    column = "time_s" if math.isnan(best["target"]) else "time_to_target_s"
-    ours, theirs = (
-        study.runs[study.runs["point"] == point].groupby("seed")[column].mean()
-        for point in study.points.index[study.points["run"].isin([best["run"], second["run"]])]
+        verb = f"reached {target}" if target else "ended" if budgeted else "finished"
+        return f"{name} {verb} {result(best)}, and sent {estimate(best, 'bytes_sent', 'B')} in all"
+    every = " with every seed" if best["seeds"] > 1 else ""
+    if verdict.kind == "alone":
+        return f"only {name} {f'reached {target}' if target else 'finished'}{every}, {result(best)}"
+    if verdict.kind == "unlike":
+        return f"there is no winner, since {_unlike(ranked)}"
+    first = "best" if budgeted else f"fastest to {target or 'finish'}"
+    if verdict.kind == "close":
+        close = [
+            point
+            for point in ranked
+            if point.name in verdict.points and (point is best or not point["level"])
+        ]
+        field = listed((f"{quoted(point['label'])} {result(point)}" for point in close), _MOST)
+        doubt = (
+            f"{quoted(close[1]['label'])} was ahead with {close[1]['upsets']:.0f} of {best['seeds']} seeds"
+            if close[1]["upsets"]
+            else f"{name} was never behind, but its lead varies too much for {best['seeds']} seeds to settle it"
+        )
+        return f"it is too close to call which was {first}: {field}; {doubt}"
+    # One that got there with only some seeds may have been faster with those.
+    among = f", of those that got there{every}" * bool(
+        (contenders["seconds"].notna() & contenders["rank"].isna()).any()
     )
-    lead = (theirs - ours).dropna()
-    upsets = (lead * lead.sum() < 0).sum()
-    return f", though it was the faster with {upsets} of {len(lead)} seeds" if upsets else ""
+    if verdict.kind == "tied":
+        text = f"{named(verdict.names, 4)} tied{f' for {first}' if rest else ''}{among}, {result(best)}"
+    else:
+        text = f"{name} was {first}{among}, {result(best)}"
+    if not rest:
+        return text
+    ratio = rest[0]["ratio"]
+    longer = f", or {number(ratio)} times as long" if 1.005 < ratio < math.inf else ""
+    return f"{text}; next was {quoted(rest[0]['label'])}, {result(rest[0])}{longer}"
 
 
-def _waited_for(study: Comparison) -> str:
-    run = study.run(None)
-    until = run["time_s"] if math.isnan(run["time_to_target_s"]) else run["time_to_target_s"]
-    if run["status"] in BROKEN or not until > 0:
+def _unlike(ranked: list[pd.Series]) -> str:
+    if len({point["metric"] for point in ranked} - {None}) > 1 and ranked[0]["budgeted"]:
+        return "the runs are scored by different metrics"
+    if all(point["guessing"] for point in ranked):
+        return "no model is of any use"
+    alike = [point for point in ranked if point["metric"] is ranked[0]["metric"]]
+    best = min(alike, key=lambda point: point["shortfall"])
+    quickest = next(point for point in alike if point is not best)
+    took = (
+        f"{quoted(p['label'])} took {estimate(p, 'score', 's')} for {quality(p)}" for p in (quickest, best)
+    )
+    return f"the runs end at different quality: {', and '.join(took)}. Set evaluation.target to race them"
+
+
+def _nobody(study: Comparison, contenders: pd.DataFrame, target: str) -> str:
+    best = study.featured
+    if study.runs["status"].isin(BROKEN).all():
+        return "No run finished."
+    if best["budgeted"] and math.isnan(best["quality"]) and not setbacks(best):
+        return f"Nothing was trained, so there is no best model after {show(best['until_s'], 's')}."
+    every = " with every seed" if study.contenders["seconds"].notna().any() else ""
+    anywhere = " in any setting" if study.conditions else ""
+    if len(contenders) == 1:
+        return (
+            f"{quoted(best['label'])} did not {f'reach {target}' if target else 'finish'}{every}{anywhere}."
+        )
+    who = "Baselines aside, no" if study.baselines else "No"
+    return f"{who} competitor {f'reached {target}' if target else 'finished'}{every}{anywhere}."
+
+
+def _there(study: Comparison) -> str:
+    """Opens a sentence that returns to the featured setting."""
+    return f"With {listed(_setting(study))}, " if study.conditions else ""
+
+
+def _setting(study: Comparison) -> list[str]:
+    return [key.phrase(study.featured[key.column]) for key in study.conditions]
+
+
+def _seed_by_seed(study: Comparison, points: pd.DataFrame) -> str:
+    best = study.featured
+    beaten = points[points["beaten"] & (points["ratio_low"] > 0)].sort_values("rank", kind="stable")
+    if beaten.empty or best["seeds"] == 1 or study.verdicts[best["setting"]].kind == "unlike":
         return ""
-    events, sites = foreground(activity(study, None)), study.rows("sites", None)
-    link = bottleneck(study.rows("links", None))
-    busiest = f"busiest link was {link}, at {share(link.utilisation)} of its capacity" if link else ""
-    subject = f"For {run['label']}" + f" with seed {run['seed']}" * int(study.featured["seeds"] > 1) + ", the"
-    if len(study.runs) == 1:
-        subject = "The"
-    elif math.isnan(study.featured["score"]):
-        subject = f"For {study.title(None)}, the"
-    if events.empty:
-        computing = sites["compute_s"].max() / run["time_s"] if has(sites, "compute_s") else 0
-        parts = [f"busiest machine computed for {share(computing)} of the time" if computing else "", busiest]
-        return f"{subject} {', and the '.join(filter(None, parts))}." if any(parts) else ""
-
-    path = critical_path(events, until)
-    causes = [
-        (_WORK if job else _MESSAGES).get(kind, kind)
-        for job, kind in zip(path["job"], path["kind"], strict=True)
+    shares = [
+        " to ".join(dict.fromkeys(f"{1 / ratio:.2g}" for ratio in (point["ratio_high"], point["ratio_low"])))
+        + f" of {'that' if rank else 'the time'} of {quoted(point['label'])}"
+        for rank, point in enumerate(beaten.head(_MOST + 1).to_dict("records"))
     ]
-    shares = ((path["end_s"] - path["start_s"]) / until).groupby(pd.Series(causes, path.index)).sum()
-    shares["standing idle"] = 1 - shares.sum()
-    shares = shares[shares >= 0.005].sort_values(ascending=False, kind="stable")
-    text = f"{subject} time went on {_listed([f'{cause} ({share(part)})' for cause, part in shares.items()])}"
-    if not sites.empty and (slow := straggler(events, path, sites["node"][sites["role"] == "agency"])):
-        text += f", mostly waiting for {slow}"
-    return f"{text}; the {busiest}." if busiest else f"{text}."
+    lead = f"{_there(study)}seed" if study.conditions else "Seed"
+    return f"{lead} by seed, {quoted(best['label'])} took {listed(shares)}."
 
 
-def _over_tcp(study: Comparison) -> str:
-    timed = study.results.over_tcp
-    if not timed:
+def _stand_in(study: Comparison) -> str:
+    if not has(study.runs, "trained_bytes"):
         return ""
-    run = study.run(int(timed["run"]))
-    reached = not math.isnan(run["time_to_target_s"])
-    ideal, goal = (run["time_to_target_s"], " to the target") if reached else (run["time_s"], "")
-    return f"Over Linux's TCP that run would take {show(timed['time_s'], 's')}{goal}, against {show(ideal, 's')} here."
+    runs = study.runs.dropna(subset="trained_bytes")
+    run = runs[runs["run"] == study.featured["run"]] if study.featured["run"] in set(runs["run"]) else runs
+    small, large = (show(run[column].iloc[0], "B") for column in ("trained_bytes", "model_bytes"))
+    some = "A" if len(runs) == study.runs["time_s"].count() else f"In {len(runs):,} of the runs a"
+    return (
+        f"{some} model of {small} was trained and charged as one of {large}, "
+        "so the times are the large model's and the quality is the small one's."
+    )
 
 
-def _best_model(study: Comparison, points: pd.DataFrame) -> str:
-    """The fastest to finish need not be the best; and if none met the target, one came closest."""
-    metrics, featured = metrics_of(points), study.featured
-    missed = math.isnan(featured["score"])
-    if len(metrics) != 1 or (goal(points) and not missed):
-        return ""
-    values = points[metrics[0]]
-    best = points.loc[values.idxmax() if METRICS[metrics[0]].rising else values.idxmin()]
-    if not missed and quality(best) == quality(featured):
-        return ""
-    outcome = f"{quality(best)} after {estimate(best, 'time_s', 's')}"
-    there = f" with {study.describe(best)}" if missed and study.conditions else ""
-    if len(points) == 1:
-        return f"It ended{there} at {outcome}."
-    return f"The best model{there} came from {best['label']}: {outcome}."
+def _guessing(study: Comparison, points: pd.DataFrame) -> str:
+    useless = points[points["guessing"]]
+    best = study.featured
+    if useless.empty:
+        metric, constant = best["metric"], best["constant_score"]
+        trivial = metric and metric.meets(constant, best["target"])
+        return (
+            f"A constant guess meets that target too: it gets {metric.show(constant, 3)}." if trivial else ""
+        )
+    first = useless.iloc[0]
+    who = (
+        "The model"
+        if len(points) == 1
+        else f"The model{'s' * (len(useless) > 1)} of {named(useless['label'], 4)}"
+    )
+    verb = "are" if len(useless) > 1 else "is"
+    constant = first["metric"].show(first["constant_score"], 3)
+    return f"{who} {verb} no better than a constant guess, which gets {constant}."
+
+
+def _waiting(study: Comparison) -> list[str]:
+    """The featured run's causes in full, and its nearest rivals' greatest."""
+    featured, *rivals = study.featured_runs
+    run = study.run(featured)
+    subject = "It"
+    if len(study.runs) > 1:
+        where = listed(_setting(study) + [f"seed {run['seed']}"] * (study.seeds > 1))
+        subject = f"With {where}, " * bool(where) + quoted(run["label"])
+    sentences = waited_for(study, featured, subject)
+    if shares := time_shares(study, featured):
+        sentences.append(
+            f"Its time went on {shares}." if sentences else f"{subject} spent its time on {shares}."
+        )
+    if tcp := study.results.findings.get("over_tcp"):
+        sentences.append(
+            f"Over Linux's TCP {would_take(tcp, tcp['time_s'])}, against {show(tcp['own_s'], 's')} here."
+        )
+    for rival in rivals[:_MOST]:
+        sentences += waited_for(study, rival, quoted(study.run(rival)["label"]))[:1]
+    return sentences
 
 
 def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:
-    sentences, target = [], goal(points)
-    baseline = points["label"].isin(study.baselines)
-    short = points[~baseline & (points["missed"] > 0)]
-    if not short.empty and ((~baseline).sum() > 1 or study.featured["seeds"] > 1):
-        names = [
-            point["label"] + (f" ({setbacks(point)})" if point["missed"] < point["seeds"] else "")
-            for _, point in short.iterrows()
-        ]
-        sentences.append(f"Short of {target}: {_clauses(names, 'and more')}.")
+    target, baseline = goal(points), points["label"].isin(study.baselines)
+    unranked = points[
+        ~baseline & points["score"].isna() & (points["missed"].gt(0) | points["seconds"].notna())
+    ]
+    parts = []
+    for _, point in unranked.head(2 * _MOST).iterrows():
+        arrived = point["seeds"] - point["missed"] - point["diverged"] - point["failed"]
+        if 0 < arrived < point["seeds"]:
+            verb = f"reached {target}" if target else "finished"
+            outcome = f"{verb} with {arrived} of {point['seeds']} seeds, in {estimate(point, 'seconds', 's')}"
+        else:
+            short = " fell short, and" * bool(point["missed"])
+            outcome = f"{short} ended after {estimate(point, 'time_s', 's')}".lstrip()
+            outcome += f" with {quality(point)}" * bool(quality(point))
+        parts.append(f"{quoted(point['label'])} {outcome}")
+    sentences = [f"{_there(study)}{'; '.join(parts)}."] if parts else []
     for _, point in points[baseline].dropna(subset="time_s").head(1).iterrows():
         if target and point["score"] >= 0:
             outcome = f"reached {target} in {estimate(point, 'score', 's')}"
@@ -190,76 +256,32 @@ def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _across_the_sweep(study: Comparison) -> list[str]:
-    if not study.conditions or study.winners.empty:
-        return []
-    winners, settings = study.winners, study.points.drop_duplicates("setting").set_index("setting")
-    if study.contenders["label"].nunique() == 1:
-        ends = [winners.loc[winners["score"].idxmin()], winners.loc[winners["score"].idxmax()]]
-        least, most = (f"{show(end['score'], 's')} ({study.describe(end)})" for end in ends)
-        without = len(settings) - len(winners)
-        rest = f"; {without:,} of {len(settings):,} settings did not get there" if without else ""
-        if math.isclose(ends[0]["score"], ends[1]["score"]):
-            return [f"The time is the same across the sweep{rest}."]
-        return [f"Across the sweep the time runs from {least} to {most}{rest}."]
-
-    settings["winner"] = winners["winner"]
-    if len(winners) == len(settings) and winners["winner"].nunique() == 1:
-        everywhere = "both" if len(settings) == 2 else f"all {len(settings):,}"
-        return [f"The winner is {winners['winner'].iloc[0]} in {everywhere} settings."]
-    along = max(study.conditions, key=lambda key: (key.numeric, key.unit == "bit/s", len(key.values)))
-    others = [key for key in study.conditions if key != along]
-    lines: dict[str, list[str]] = {}
-    for _, line in settings.groupby([key.column for key in others] or (lambda _: 0), sort=False):
-        lines.setdefault(_changes(line, along), []).append(study.describe(line.iloc[0], others))
-    if len(lines) == 1:
-        return [f"The winner {next(iter(lines))}."]
-    sentences = [f"With {_either(where)}, the winner {changes}." for changes, where in lines.items()]
-    if len(sentences) <= _MOST + 1:
-        return sentences
-    tally = [f"{label} in {wins:,}" for label, wins in winners["winner"].value_counts().items()]
-    return [f"Of {len(settings):,} settings, the winner is {some(tally)}.", sentences[0], sentences[-1]]
+def _worst_site(study: Comparison) -> str:
+    best = study.featured
+    if math.isnan(best["worst_site"]):
+        return ""
+    sites, metric = study.rows("sites", None), best["metric"]
+    where = ""
+    if has(sites, metric.name) and best["seeds"] == 1:
+        scores = sites.set_index("node")[metric.name].dropna()
+        where = f", {quoted(scores.idxmin() if metric.rising else scores.idxmax())}"
+    return (
+        f"On the sites' own test sets, {quoted(best['label'])} has {quality(best, 'mean_site')} on average, "
+        f"and {quality(best, 'worst_site')} at the worst{where}."
+    )
 
 
-def _changes(line: pd.DataFrame, along: Key) -> str:
-    line = line.sort_values(along.column) if along.numeric else line
-    steps = list(zip(line["winner"].fillna("none"), map(along.text, line[along.column]), strict=True))
-    if len({winner for winner, _ in steps}) == 1:
-        return f"is {steps[0][0]} throughout"
-    if not along.numeric:
-        return "is " + _clauses([f"{winner} with {along.phrase(value)}" for winner, value in steps])
-    changes = [
-        f"from {before} to {after} between {low} and {high}"
-        for (before, low), (after, high) in pairwise(steps)
-        if before != after
+def _privacy(points: pd.DataFrame) -> str:
+    """What each ε buys, the strictest first."""
+    private = points.dropna(subset="epsilon").sort_values("epsilon", kind="stable")
+    if private.empty:
+        return ""
+    parts = [
+        f"ε = {estimate(point, 'epsilon')} for {quoted(point['label'])}"
+        + f", with {quality(point)}" * bool(quality(point))
+        for point in private.head(2 * _MOST).to_dict("records")
     ]
-    more = [f"{count(len(changes) - _MOST, 'more time')}"] if len(changes) > _MOST else []
-    noun = "the number of agencies" if along.column == "agencies.count" else along.noun
-    return f"changes with {noun} {_listed(changes[:_MOST] + more)}"
-
-
-def _break_even(study: Comparison) -> str:
-    """With several rivals to centralizing, the winner alone does not show where each of them passes it."""
-    along = next((key for key in study.conditions if key.numeric and key.unit == "bit/s"), None)
-    if along is None:
-        return ""
-    points, setting = study.select(None, free=[along.column])
-    points = points[~points["label"].isin(study.baselines)]
-    central = points["label"][points["run"].isin(study.runs["run"][study.having("pooled")])]
-    if central.nunique() != 1 or points["label"].nunique() < 3:
-        return ""
-    scores = points.pivot_table("score", along.column, "label", sort=False).sort_index()
-    if (centralized := central.iloc[0]) not in scores:
-        return ""
-    crossings = []
-    for label in scores.columns.drop(centralized):
-        ahead = (scores[centralized] - scores[label]).dropna() > 0
-        for (low, before), (high, after) in pairwise(ahead.items()):
-            if before != after:
-                verb = "pulls ahead" if after else "falls behind"
-                crossings.append(f"{label} {verb} between {along.text(low)} and {along.text(high)}")
-    against = f"Against {centralized}{f' with {setting}' * bool(setting)}, as {along.noun} grows"
-    return f"{against}: {_clauses(crossings)}." if crossings else ""
+    return f"The privacy spent by the end is {'; '.join(parts)}."
 
 
 def _absentees(study: Comparison) -> list[str]:
@@ -269,7 +291,7 @@ def _absentees(study: Comparison) -> list[str]:
     totals = runs["label"].value_counts()
     groups = runs.groupby(["label", "absent"], sort=False).size()
     sentences = [
-        f"Never contributed under {label}{f' ({n} of {totals[label]} runs)' * int(totals[label] > 1)}: {who}."
+        f"Never contributed under {quoted(label)}{f' ({n} of {totals[label]} runs)' * int(totals[label] > 1)}: {who}."
         for (label, who), n in groups.head(_MOST).items()
     ]
     if len(groups) > _MOST:
@@ -300,17 +322,3 @@ def _failures(study: Comparison) -> list[str]:
             end = "" if reason.endswith("?") else "."
             sentences.append(f"{tally}, {'first' if len(runs) > 1 else 'namely'} {which}{reason}{end}")
     return sentences
-
-
-def _either(settings: list[str]) -> str:
-    if len(settings) <= _MOST:
-        return " or ".join(settings)
-    return f"{settings[0]} and in {len(settings) - 1:,} like cases"
-
-
-def _clauses(parts: list[str], more: str = "…") -> str:
-    return "; ".join(parts if len(parts) <= 8 else [*parts[:8], more])
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -1,18 +1,27 @@
-"""The one table that the command prints and the page shows."""
+"""The one table that the command prints and the page shows, also as numbers and as LaTeX."""
 
-import math
+import re
 from typing import Any
 
 import pandas as pd
 
-from netsim.metrics import METRICS
+from .comparison import MEASURES, QUALITIES, Comparison, Readable, has, metrics_of, setbacks
+from .sentences import spread_note
+from .wording import estimate
 
-from .comparison import Comparison, Readable, has, metrics_of, setbacks
-from .wording import ABSENT, estimate, metric_of, number
+_MARKS = {"won": "yes", "tied": "tie", "close": "close", "alone": "alone"}
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': "''", "`": r"\`{}", "\n": " "}
+    | {"–": "--", "×": r"$\times$", "µ": r"$\mu$", "ε": r"$\varepsilon$"}
+)
+_ROWS_ON_A_PAGE = 40
 
 
 def table(results: Readable) -> pd.DataFrame:
-    """Display strings, a row for each competitor and setting. Seeds fold into a mean ± its 95% interval."""
+    """Display strings, a row for each competitor and setting. Seeds fold into a mean, with their range."""
     study = Comparison.of(results)
     points = study.points.sort_values("setting", kind="stable")
     rows = points.to_dict("records")
@@ -26,37 +35,91 @@ def table(results: Readable) -> pd.DataFrame:
     def add(header: str, column: str, unit: str = "") -> None:
         if has(points, column):
             header = header if header not in columns else f"mean {header}"
-            columns[header] = [estimate(row, column, unit) for row in rows]
+            columns[header] = [
+                estimate(row, column, row["metric"].unit if column in QUALITIES and row["metric"] else unit)
+                for row in rows
+            ]
 
-    def add_quality(header: str, prefix: str) -> None:
-        if any(has(points, prefix + metric) for metric in METRICS):
-            columns[header] = [_quality(row, prefix) for row in rows]
-
+    if any(marks := _marks(study, points)):
+        columns["won"] = marks
     if has(points, "target"):
         columns["to target"] = [setbacks(row) or estimate(row, "time_to_target_s", "s") for row in rows]
     elif any(map(setbacks, rows)):
         columns["status"] = [setbacks(row) or "done" for row in rows]
     add("time", "time_s", "s")
+    if any(marks) and (points["ratio_high"] > 1.005 * points["ratio_low"]).any():
+        add("over the fastest", "ratio", "×")
     add("bytes", "bytes_sent", "B")
-    add_quality(" / ".join(METRICS[name].noun for name in metrics_of(points)), "")
-    if any(_quality(row, "worst_") not in (ABSENT, _quality(row, "")) for row in rows):
-        add_quality("worst", "worst_")
+    if points["budgeted"].any():
+        add("passes", "passes")
+    add(" / ".join(metric.noun for metric in metrics_of(points)), "quality")
+    if points["guessing"].any():
+        columns["beats a constant"] = [
+            "no" if row["guessing"] else "yes" * bool(row["metric"]) for row in rows
+        ]
+    if ((points["worst"] - points["quality"]).abs() > 1e-3 * points["quality"].abs()).any():
+        add("worst", "worst")
+    add("mean site", "mean_site")
+    add("worst site", "worst_site")
+    add("ε", "epsilon")
     add("iterations", "iterations")
     if points["lag_s"].max() > 0:
         add("lag", "lag_s", "s")
     add("energy", "energy_j", "J")
+    add("energy to target", "energy_to_target_j", "J")
     add("cost", "cost")
+    add("cost to target", "cost_to_target")
     # The speed-up is at equal passes, so it means little without what centralized learned in those passes.
-    add_quality("central", "twin_")
+    add("central", "twin")
     for index, row in enumerate(rows if "central" in columns else ()):
         if abs(row["twin_passes"] - row["passes"]) > 0.1 * row["passes"]:
             columns["central"][index] += f" at {row['twin_passes'] / row['passes']:.0%} of the passes"
     add("speed-up per pass", "speedup", "×")
-    if has(points, "speedup_formula"):
-        columns["formula"] = [ABSENT if math.isnan(x) else f"{number(x)}×" for x in points["speedup_formula"]]
+    add("formula", "speedup_formula", "×")
     return pd.DataFrame(columns)
 
 
-def _quality(row: Any, prefix: str) -> str:
-    metric = metric_of(row, prefix)
-    return estimate(row, prefix + metric.name, metric.unit) if metric else ABSENT
+def means(results: Readable) -> pd.DataFrame:
+    """The table as numbers in base units: each measure's mean over seeds, and its `_low` and `_high`."""
+    study = Comparison.of(results)
+    points = study.points.sort_values("setting", kind="stable")
+    columns: dict[str, Any] = {key.column: points[key.column] for key in study.conditions + study.naming}
+    columns |= {"competitor": points["label"], "won": _marks(study, points)}
+    columns |= {name: points[name] for name in ("seeds", "missed", "diverged", "failed")}
+    suffixes = ("", "_low", "_high") if study.seeds > 1 else ("",)
+    for measure in MEASURES:
+        for metric in metrics_of(points) if measure in QUALITIES else [None]:
+            own = points[[each is metric for each in points["metric"]]] if metric else points
+            name = QUALITIES[measure] + metric.name if metric else measure
+            if has(own, measure):
+                columns |= {name + suffix: own[measure + suffix] for suffix in suffixes}
+    return pd.DataFrame(columns, points.index).reset_index(drop=True)
+
+
+def latex(results: Readable) -> str:
+    """The table for LaTeX, with the winners in bold. It needs booktabs, and past 40 rows longtable."""
+    study = Comparison.of(results)
+    cells = table(study)
+    long, marks = len(cells) > _ROWS_ON_A_PAGE, cells.get("won", [""] * len(cells))
+
+    def line(row: Any, mark: str = "") -> str:
+        texts = (re.sub(r"-(?=-)", "-{}", cell).translate(_LATEX) for cell in row)
+        return (
+            " & ".join(rf"\textbf{{{text}}}" if mark in ("yes", "tie") else text for text in texts) + r" \\"
+        )
+
+    environment = "longtable" if long else "tabular"
+    lines = [
+        rf"% Needs \usepackage{{booktabs{',longtable' * long}}}. {spread_note(study)}".rstrip(),
+        rf"\begin{{{environment}}}{{{'l' * len(cells.columns)}}}",
+        *(r"\toprule", line(cells.columns), r"\midrule" + r"\endhead" * long),
+        *map(line, cells.itertuples(index=False), marks),
+        *(r"\bottomrule", rf"\end{{{environment}}}", ""),
+    ]
+    return "\n".join(lines)
+
+
+def _marks(study: Comparison, points: pd.DataFrame) -> list[str]:
+    verdicts = study.verdicts.values() if study.contenders["label"].nunique() > 1 else ()
+    marks = {point: _MARKS.get(verdict.kind, "") for verdict in verdicts for point in verdict.points}
+    return [marks.get(point, "") for point in points.index]

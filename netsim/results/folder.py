@@ -19,7 +19,7 @@ from netsim.results import integrity, spreadsheet
 from netsim.results.migrations import FORMAT, migrated
 from netsim.results.outcome import Outcome
 from netsim.results.results import Results
-from netsim.results.schema import TABLES
+from netsim.results.schema import TABLES, join
 
 _MANIFEST, _LOCK, _POINTS = "manifest.json", ".lock", "points"
 
@@ -170,8 +170,9 @@ def read_folder(folder: Path, assemble: Callable[[list[Outcome]], dict[str, pa.T
         note = f"Incomplete: {len(outcomes)} of {manifest['runs']} runs have finished."
         return as_results(assemble(outcomes), manifest | {"notes": [note, *manifest["notes"]]}, folder=folder)
     _refuse_damaged(folder, Store(folder, manifest).damaged())
-    tables = {}
-    for name in TABLES:
+    # An earlier format may lack a table.
+    tables = {name: join(name, []) for name in TABLES}
+    for name in tables.keys() & manifest["tables"]:
         try:
             tables[name] = spreadsheet.read(folder / f"{name}.csv", manifest["tables"][name])
         except (OSError, pa.ArrowException) as error:

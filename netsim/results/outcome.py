@@ -17,7 +17,8 @@ class Outcome:
     models: dict[str, bytes] = field(default_factory=dict)
     devices: list[str] = field(default_factory=list)
     """Where it trained: nowhere, if it was only timed or another point had done its training."""
-    messages: int = 0
+    metric: str | None = None
+    """The column of its scores, if it has any."""
     read: dict[str, str] = field(default_factory=dict)
     """The checksums of the files that the user's code read as it ran."""
 

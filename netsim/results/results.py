@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from netsim.metrics import Metric, measures_of
 from netsim.results.saved_models import SavedModels
 
 
@@ -27,20 +28,31 @@ class Results(SavedModels):
     releases: pd.DataFrame
     stages: pd.DataFrame
     audit: pd.DataFrame
+    outages: pd.DataFrame
     folder: Path | None = None
     _models: Mapping[str, bytes] = field(default_factory=dict)
-    _time_over_tcp: "Callable[[Results], dict[str, float]] | None" = None
+    _retime: "Callable[[Results], dict[str, Any]] | None" = None
 
     @property
-    def over_tcp(self) -> dict[str, float]:
-        """The featured `run` of an `ideal` study, and its `time_s` over TCP. It is timed when first asked for."""
-        if "over_tcp" not in self.manifest and self._time_over_tcp:
-            self.manifest["over_tcp"] = self._time_over_tcp(self)
-        return self.manifest.get("over_tcp", {})
+    def findings(self) -> dict[str, Any]:
+        """What timing runs again has shown: `causes`, `break_evens` and `over_tcp`. It is done when first asked for."""
+        if "findings" not in self.manifest and self._retime:
+            self.manifest["findings"] = self._retime(self)
+        return self.manifest.get("findings", {})
+
+    @property
+    def over_tcp(self) -> dict[str, Any]:
+        """The featured `run` of an `ideal` study: its `own_s`, and its `time_s` over TCP."""
+        return self.findings.get("over_tcp", {})
+
+    @property
+    def measures(self) -> dict[str, Metric]:
+        """The metrics that its runs may have been scored by."""
+        return measures_of(self.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
         # The scenario may hold functions that cannot be pickled.
-        return vars(self) | {"_time_over_tcp": None}
+        return vars(self) | {"_retime": None}
 
     @property
     def name(self) -> str:

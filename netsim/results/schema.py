@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from netsim.metrics import METRICS
 from netsim.results.outcome import Columns
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
@@ -33,11 +32,13 @@ TABLES = {
     "releases": _table("stage# origin src dst purpose samples# bytes. withheld# rejected# policy curation"),
     "stages": _table("stage# protocol model start start_s. end_s."),
     "audit": _table("step# change. speedup."),
+    "outages": _table("node peer start_s. end_s."),
 }
 """The columns that each table has even when it is empty, after `run`."""
 
 
-def join(name: str, parts: list[tuple[int, Columns]]) -> pa.Table:
+def join(name: str, parts: list[tuple[int, Columns]], scored: bool = True) -> pa.Table:
+    """Where no run was `scored`, there is still a column of accuracy, which is empty."""
     required = TABLES[name]
     lengths = [len(next(iter(part.values()), ())) for _, part in parts]
     found = dict.fromkeys(column for _, part in parts for column in part if column != "run")
@@ -52,8 +53,8 @@ def join(name: str, parts: list[tuple[int, Columns]]) -> pa.Table:
         )
         if array.type != pa.null():
             joined[column] = array
-    if name in ("summary", "metrics") and joined.keys().isdisjoint(METRICS):
-        joined["accuracy"] = pa.nulls(sum(lengths), _REAL)
+    if name in ("summary", "metrics") and not scored:
+        joined.setdefault("accuracy", pa.nulls(sum(lengths), _REAL))
     return pa.table(joined)
 
 

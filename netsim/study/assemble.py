@@ -23,4 +23,5 @@ def assemble(outcomes: Sequence[Outcome]) -> dict[str, pa.Table]:
             summary, tables = summary | comparison, tables | {"audit": columns(steps)}
         for name, table in (tables | {"summary": columns([summary])}).items():
             parts[name].append((outcome.run, table))
-    return {name: join(name, parts[name]) for name in TABLES}
+    scored = any(outcome.metric for outcome in outcomes)
+    return {name: join(name, parts[name], scored) for name in TABLES}

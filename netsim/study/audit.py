@@ -4,6 +4,7 @@ K_n and K_s are measured on the centralized twin. The formula's federated time, 
 one cause at a time until it is the simulated one.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,18 +12,72 @@ from typing import Any
 from netsim import formula
 from netsim.federation import Setup
 from netsim.federation.setup import seconds_per_sample
-from netsim.metrics import METRICS
+from netsim.protocols.centralized import Centralized
 from netsim.results.outcome import Outcome, Row
 from netsim.scenario.schema import Traffic
 from netsim.study.simulate import Run, simulate
 
 # Latencies are scaled away and not set to zero, so that messages keep their routes.
 _NEGLIGIBLE = 1e-12
+_CENTRALIZED = Centralized(name="centralized")
+_MANY_AGENCIES = 1000
+
+
+def without_twin(run: Run, summary: Row, traffic: Sequence[Traffic]) -> Row:
+    """The formula's columns where the study has no centralized run: one pass of it is timed, and not trained."""
+    setup, simulation = run.setup, run.simulation
+    if (
+        len(setup.stages) != 1
+        or setup.stages[0].protocol.pooled
+        or not (setup.dataset and setup.layout.coordinator)
+    ):
+        return {}
+    # Among many agencies, moving the data would cost the simulator about as much as a short run itself.
+    agencies = len(setup.layout.agencies)
+    if not simulation.bytes_sent or agencies > max(_MANY_AGENCIES, simulation.messages / 10):
+        return {}
+    stage = replace(setup.stages[0], protocol=_CENTRALIZED)
+    once = setup.evaluation.model_copy(update={"every_steps": sys.maxsize, "until": None})
+    twin = simulate(replace(setup, stages=[stage], evaluation=once), traffic, {}, timing_only=True)
+    return (
+        {}
+        if twin.error
+        else _formula(summary | _sizes(run), _sizes(twin) | {"time_s": twin.simulation.env.now})
+    )
+
+
+def _sizes(run: Run) -> Row:
+    setup, record = run.setup, run.record
+    own = setup.shards.get(setup.layout.coordinator or "")
+    return {
+        "agencies": sum(shard.count > 0 for shard in setup.shards.values()),
+        "own_bytes": own.size if own else 0,
+        "data_bytes": sum(row["bytes"] for row in record.releases),
+        "data_moved_s": record.data_moved_s,
+        "samples": record.samples_trained,
+    }
+
+
+def _formula(ours: Row, theirs: Row) -> Row:
+    agencies, k_n = ours["agencies"], theirs["data_moved_s"]
+    if not (k_n and ours["samples"] and theirs["samples"]):
+        return {}
+    # Training time is proportional to samples, so this is the twin's time for our number of passes.
+    k_s = (theirs["time_s"] - k_n) * ours["samples"] / theirs["samples"]
+    model_ratio = ours["model_bytes"] * agencies / (theirs["data_bytes"] + theirs["own_bytes"])
+    return {
+        "k_n_s": k_n,
+        "k_s_s": k_s,
+        "n_ratio": k_n / k_s,
+        "model_ratio": model_ratio,
+        "speedup": (k_n + k_s) / ours["time_s"],
+        "speedup_formula": formula.speedup(k_n / k_s, agencies, model_ratio),
+    }
 
 
 def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     """What the audit needs to know of one side, including its times with some causes taken away."""
-    setup, record, layout = run.setup, run.record, run.setup.layout
+    setup, layout = run.setup, run.setup.layout
     stage, protocol = setup.stages[0], setup.stages[0].protocol
     if not setup.dataset or not run.simulation.bytes_sent:
         return {}
@@ -40,19 +95,13 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
         )
     holders = [name for name in layout.agencies if setup.shards[name].count]
     others = [name for name in holders if name != layout.coordinator or not protocol.coordinated] or holders
-    own = setup.shards.get(layout.coordinator or "")
-    return {
+    return _sizes(run) | {
         "centralized": protocol.pooled,
         "downloads": protocol.downloads,
         "at_once": protocol.at_once(len(holders)),
         "codec": codec,
         "alike": _alike(setup, others),
-        "agencies": len(holders),
         "remote": len(others),
-        "own_bytes": own.size if own else 0,
-        "data_bytes": sum(row["bytes"] for row in record.releases),
-        "data_moved_s": record.data_moved_s,
-        "samples": record.samples_trained,
         "fastest_s": min(seconds_per_sample(setup.speeds[name], stage.blueprint) for name in others),
         "prompt_time_s": prompt.simulation.env.now,
         "prompt_data_moved_s": plain.record.data_moved_s,
@@ -83,22 +132,14 @@ def _alike(setup: Setup, agencies: list[str]) -> bool:
 def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     """The summary's columns for a run that has centralized twins, and the steps of its waterfall."""
     twin = min(twins, key=lambda twin: abs(twin.facts["samples"] - side.facts["samples"]))
-    ours, theirs, time = side.facts, twin.facts, side.summary["time_s"]
-    agencies, k_n = ours["agencies"], theirs["data_moved_s"]
-    if not k_n or not ours["samples"]:
+    ours, theirs = (each.summary | each.facts for each in (side, twin))
+    if not (row := _formula(ours, theirs)):
         return {}, []
-    # Training time is proportional to samples, so this is the twin's time for our number of passes.
-    k_s = (twin.summary["time_s"] - k_n) * ours["samples"] / theirs["samples"]
-    model_ratio = side.summary["model_bytes"] * agencies / (theirs["data_bytes"] + theirs["own_bytes"])
-    predicted, simulated = formula.speedup(k_n / k_s, agencies, model_ratio), (k_n + k_s) / time
-    row: Row = {
-        "twin": twin.run,
-        "k_n_s": k_n,
-        "k_s_s": k_s,
-        "n_ratio": k_n / k_s,
-        "model_ratio": model_ratio,
-    }
-    row |= {"speedup": simulated, "speedup_formula": predicted} | _quality_at(twin, side.summary["passes"])
+    row = {"twin": twin.run} | row | _quality_at(twin, side.summary["passes"])
+    k_n, k_s, model_ratio, predicted = (
+        row[key] for key in ("k_n_s", "k_s_s", "model_ratio", "speedup_formula")
+    )
+    agencies, time = ours["agencies"], ours["time_s"]
 
     steps = [{"step": "formula", "change": predicted, "speedup": predicted}]
     seconds = k_s / agencies + model_ratio * k_n
@@ -110,11 +151,13 @@ def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     for cause, extra in sorted(causes.items(), key=lambda item: item[1] < -1e-9 * time):
         seconds += extra
         _add(steps, cause, (k_n + k_s) / seconds)
+    steps.append({"step": "simulated", "change": 0.0, "speedup": row["speedup"]})
     to_target, twin_to_target = side.summary.get("time_to_target_s"), twin.summary.get("time_to_target_s")
     if to_target and twin_to_target:
         row["speedup_to_target"] = twin_to_target / to_target
         _add(steps, "more passes", row["speedup_to_target"])
-    return row, [*steps, {"step": "simulated", "change": 0.0, "speedup": steps[-1]["speedup"]}]
+        steps.append({"step": "to the target", "change": 0.0, "speedup": row["speedup_to_target"]})
+    return row, steps
 
 
 def _causes(side: Outcome, twin: Outcome, k_s: float, one_upload_s: float) -> dict[str, float]:
@@ -151,4 +194,4 @@ def _quality_at(twin: Outcome, passes: float) -> Row:
     """The twin's score at its evaluation nearest to so many passes, and the passes there."""
     metrics = twin.tables["metrics"]
     nearest = min(range(len(metrics["passes"])), key=lambda i: abs(metrics["passes"][i] - passes))
-    return {f"twin_{name}": metrics[name][nearest] for name in (*METRICS, "passes") if name in metrics}
+    return {f"twin_{name}": metrics[name][nearest] for name in (twin.metric, "passes") if name in metrics}

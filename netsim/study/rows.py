@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from statistics import fmean
 
 from netsim.collector import rare_collections
+from netsim.engine import Outage
 from netsim.errors import Diverged, InputError, RunError, some
 from netsim.federation.cache import Answers
 from netsim.learning import devices_used
+from netsim.metrics import Metric
+from netsim.report.wording import quoted
 from netsim.results.outcome import Columns, Outcome, Row, columns
 from netsim.study import audit
 from netsim.study.costs import cost_columns
@@ -19,9 +23,10 @@ from netsim.study.site_table import site_table
 from netsim.usercode import explain, files_read
 
 _OF_THE_LAST_STEP = ("passes", "lag_s", "epsilon")
+Watch = Callable[[Metric, Row], None]
 
 
-def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | None = None) -> Outcome:
+def run_point(point: Point, answers: Answers, watch: Watch | None = None) -> Outcome:
     """Never raises for a point's own failure: that becomes its row, and the others go on."""
     read: dict[str, str] = {}
     with devices_used() as devices:
@@ -30,7 +35,7 @@ def run_point(point: Point, answers: Answers, watch: Callable[[Row], None] | Non
 
 
 def _outcome(
-    point: Point, answers: Answers, watch: Callable[[Row], None] | None, listening: AbstractContextManager
+    point: Point, answers: Answers, watch: Watch | None, listening: AbstractContextManager
 ) -> Outcome:
     scenario = point.scenario
     try:
@@ -42,19 +47,21 @@ def _outcome(
                 scenario.traffic,
                 answers,
                 timing_only=point.timing_only,
-                watch=watch,
+                watch=watch and partial(watch, setup.metric),
                 trace=scenario.output.trace,
                 keep_model=scenario.output.model,
             )
+            metric = None if point.timing_only or not setup.dataset else setup.metric.name
             if run.error:
                 tables = {"metrics": columns(run.record.metrics)}
-                return replace(failure(point, run.error), tables=tables)
+                return replace(failure(point, run.error), tables=tables, metric=metric)
             tables = _tables(run)
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
             facts |= {"setting": point.setting} if facts else {}
             summary = point.columns | _summary(run, tables) | cost_columns(run, scenario)
+            summary |= {} if point.audited else audit.without_twin(run, summary, scenario.traffic)
             run.forget()
-            return Outcome(point.run, summary, tables, facts, run.models, messages=run.simulation.messages)
+            return Outcome(point.run, summary, tables, facts, run.models, metric=metric)
     except Exception as error:
         return failure(point, error)
 
@@ -70,7 +77,13 @@ def failure(point: Point, error: BaseException) -> Outcome:
 def _summary(run: Run, tables: dict[str, Columns]) -> Row:
     setup, record, simulation = run.setup, run.record, run.simulation
     row: Row = {"status": "done", "agencies": len(setup.layout.agencies)}
-    row |= {"time_s": simulation.env.now, "bytes_sent": simulation.bytes_sent}
+    row |= {
+        "time_s": simulation.env.now,
+        "bytes_sent": simulation.bytes_sent,
+        "messages": simulation.messages,
+    }
+    if setup.evaluation.until is not None:
+        row["until_s"] = setup.evaluation.until
     if record.metrics:
         last, metric = record.metrics[-1], setup.metric.name
         row |= {key: last[key] for key in (*setup.metric.columns, *_OF_THE_LAST_STEP) if key in last}
@@ -92,7 +105,8 @@ def _summary(run: Run, tables: dict[str, Columns]) -> Row:
         }
     if setup.dataset:
         contributed = set(tables["contributions"].get("agency", ()))
-        row["absent"] = some([name for name in setup.layout.agencies if name not in contributed], 20) or None
+        absent = [quoted(name) for name in setup.layout.agencies if name not in contributed]
+        row["absent"] = some(absent, 20) or None
     return row
 
 
@@ -111,6 +125,18 @@ def _tables(run: Run) -> dict[str, Columns]:
         "contributions": _contributions(run, rank),
         "releases": columns(sorted(record.releases, key=lambda row: (row["stage"], rank[row["origin"]]))),
         "stages": columns(stages),
+        "outages": columns([_outage(outage, simulation.env.now) for outage in simulation.outages]),
+    }
+
+
+def _outage(outage: Outage, end: float) -> Row:
+    """A node, or the link between it and its `peer`."""
+    node, peer = (outage.target, None) if isinstance(outage.target, str) else outage.target
+    return {
+        "node": node,
+        "peer": peer,
+        "start_s": outage.start,
+        "end_s": min(outage.start + outage.duration, end),
     }
 
 
@@ -128,12 +154,16 @@ def _contributions(run: Run, rank: dict[str, int]) -> Columns:
         for origin, count in shard.origins().items():
             if count:
                 samples[stage, origin] = max(count, samples.get((stage, origin), 0))
+    # Training that counts in optimizer steps is one piece of work, however often it was evaluated.
+    unbroken = {
+        number for number, each in enumerate(run.setup.stages, 1) if each.protocol.step_unit == "step"
+    }
     keys = sorted(samples, key=lambda key: (key[0], rank.get(key[1], -1)))
     return {
         "stage": [stage for stage, _ in keys],
         "agency": [name for _, name in keys],
-        "rounds": [_ranges(turns.get(key, ())) for key in keys],
-        "updates": [len(turns.get(key, ())) for key in keys],
+        "rounds": ["" if key[0] in unbroken else _ranges(turns.get(key, ())) for key in keys],
+        "updates": [int(key in turns) if key[0] in unbroken else len(turns.get(key, ())) for key in keys],
         "samples": [samples[key] for key in keys],
         "policy": [policies[name].describe() if name in policies else None for _, name in keys],
     }

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,13 +12,13 @@ from netsim.checksums import digest
 from netsim.collector import rare_collections
 from netsim.errors import InputError, some
 from netsim.federation.cache import Answers
+from netsim.metrics import Metric
 from netsim.results.folder import as_results, claim, read_folder
 from netsim.results.outcome import Outcome, Row
 from netsim.results.results import Results
 from netsim.scenario.reading import ScenarioLike
 from netsim.study import manifest, workers
 from netsim.study.assemble import assemble
-from netsim.study.over_tcp import time_over_tcp
 from netsim.study.points import Point, Study, read_study
 
 
@@ -30,7 +31,7 @@ class Watcher:
     def __exit__(self, *_: object) -> None: ...
     def begin(self, runs: int, done: int) -> None: ...
     def advance(self) -> None: ...
-    def watch(self, point: Point, row: Row) -> None: ...
+    def watch(self, point: Point, metric: Metric, row: Row) -> None: ...
     def say(self, sentence: str) -> None: ...
 
 
@@ -48,6 +49,15 @@ def run_study(
     if jobs < 1 or (cluster and jobs > 1):
         raise InputError("give either a number of `jobs`, 1 or more, or a `cluster`")
     described = manifest.describe(study)
+    answers: Answers = {}
+
+    def answerable(results: Results) -> Results:
+        results = replace(results, _retime=partial(_findings, study, answers))
+        if store and answering and "findings" not in results.manifest:
+            store.manifest["findings"] = results.findings
+            store.write_manifest()
+        return results
+
     with ExitStack() as stack:
         stack.enter_context(rare_collections())
         store = folder and stack.enter_context(
@@ -62,13 +72,12 @@ def run_study(
             watcher.say(
                 f"Nothing has changed since the results in {store.folder} were made, so they are reused."
             )
-            return read_folder(store.folder, assemble)
+            return answerable(read_folder(store.folder, assemble))
         if store:
             store.begin(manifest.runnable_anywhere(study))
         # A failure may be the host's, such as a lack of memory, so failed points get another try.
         done = {o.run: o for o in (store.saved() if store else ()) if o.summary["status"] != "failed"}
         missing = [point for point in study.points if point.run not in done]
-        answers: Answers = {}
         watcher.begin(len(study.points), len(done))
         with watcher, closing(_outcomes(missing, answers, jobs, cluster, watcher)) as outcomes:
             if done:
@@ -84,20 +93,23 @@ def run_study(
         devices = {device for outcome in done.values() for device in outcome.devices}
         (store.manifest if store else described)["devices"] = sorted(devices)
         (store.manifest if store else described)["read"] = dict(ChainMap(*(o.read for o in done.values())))
-        messages = {run: outcome.messages for run, outcome in done.items()}
-        over_tcp = partial(time_over_tcp, study.points, messages, answers)
         if store:
             store.finish(tables, keep_points=any(o.summary["status"] == "failed" for o in done.values()))
-            results = as_results(tables, store.manifest, folder=store.folder, _time_over_tcp=over_tcp)
-            if answering and results.over_tcp:
-                store.write_manifest()
-            return results
+            return answerable(as_results(tables, store.manifest, folder=store.folder))
         models = {name: content for outcome in done.values() for name, content in outcome.models.items()}
-        return as_results(tables, described, _models=models, _time_over_tcp=over_tcp)
+        return answerable(as_results(tables, described, _models=models))
 
 
 def run_quietly(scenario: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Results:
-    return run_study(read_study(scenario, overrides), None, watcher=Watcher())
+    """Its figures and its answer time nothing again."""
+    return replace(run_study(read_study(scenario, overrides), None, watcher=Watcher()), _retime=None)
+
+
+def _findings(study: Study, answers: Answers, results: Results) -> Row:
+    from netsim.study.findings import findings
+
+    with rare_collections():
+        return findings(study, answers, results)
 
 
 def _outcomes(

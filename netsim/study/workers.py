@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from netsim.errors import InputError, RunError
 from netsim.federation.cache import Answers
-from netsim.results.outcome import Row
 from netsim.study.points import Point
 from netsim.study.rows import Outcome, failure, run_point
 
@@ -46,10 +46,10 @@ class _Workers(NamedTuple):
     exist: Callable[[], bool] = lambda: True
 
 
-def run_here(points: list[Point], answers: Answers, watch: Callable[[Point, Row], None]) -> Iterator[Outcome]:
+def run_here(points: list[Point], answers: Answers, watch: Callable[..., None]) -> Iterator[Outcome]:
     for group in _groups(points):
         for point in group:
-            yield run_point(point, answers, lambda row, point=point: watch(point, row))  # type: ignore[misc]
+            yield run_point(point, answers, partial(watch, point))
 
 
 def run_on_workers(

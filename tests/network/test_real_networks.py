@@ -126,16 +126,18 @@ def test_the_answer_times_the_featured_run_over_tcp(small, tmp_path, trainings, 
     assert len(trainings) == (jobs == 1)
     real = netsim.run(scenario, overrides={"network.transport": "tcp", "network.latency": "50 ms"})
     stored = netsim.load(tmp_path / "out")
-    assert stored.over_tcp == {"run": 1, "time_s": real.summary.time_to_target_s[0]}
+    assert stored.over_tcp["time_s"] == real.summary.time_to_target_s[0]
     assert any(line.startswith("Over Linux's TCP") for line in report.answer(stored))
     assert real.over_tcp == {}
 
 
-def test_a_run_that_would_learn_something_else_over_tcp_is_not_timed_again(small, trainings):
+def test_a_run_that_would_learn_something_else_over_tcp_is_timed_for_the_same_rounds(small, trainings):
     # Only the ideal transport lets the far site answer in time.
     scenario = small({"name": "synchronized", "rounds": 2, "deadline": "1.5 s"})
     results = netsim.run(scenario, overrides={"agencies.site.a1.latency": "0.5 s"})
-    assert (results.over_tcp, len(trainings)) == ({}, 1)
+    changes = {"agencies.site.a1.latency": "0.5 s", "network.transport": "tcp"}
+    real = netsim.run(scenario, overrides=changes, timing_only=True)
+    assert (results.over_tcp["time_s"], len(trainings)) == (real.summary.time_s[0], 1)
 
 
 def test_results_can_be_pickled_whatever_the_scenario_holds(declared):

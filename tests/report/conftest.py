@@ -1,8 +1,8 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
+
+from netsim.results.results import Results
 
 UNITS = {"network.bandwidth": "bit/s", "network.latency": "s"}
 COLUMNS = {
@@ -17,6 +17,7 @@ COLUMNS = {
     "releases": "stage origin src dst purpose samples bytes withheld rejected policy curation",
     "stages": "stage protocol model start start_s end_s",
     "audit": "step change speedup",
+    "outages": "node peer start_s end_s",
 }
 
 
@@ -27,7 +28,7 @@ def made_up():
     Numbers chosen by hand make the right answer plain, and reach cases that are awkward to simulate.
     """
 
-    def build(runs, axes=(), **tables):
+    def build(runs, axes=(), findings=None, **tables):
         usual = {"protocol": "synchronized", "seed": 0, "status": "done", "reason": np.nan, "agencies": 2}
         usual |= {"time_s": 10.0, "bytes_sent": 1e6, "time_to_target_s": np.nan}
         summary = pd.DataFrame([{"run": run, **usual, **row} for run, row in enumerate(runs)])
@@ -42,8 +43,6 @@ def made_up():
             "traits": {"local": ["baseline"], "centralized": ["pooled", "roundless"]},
             **{"notes": [], "assumptions": ["Averaging is free."]},
         }
-        return SimpleNamespace(
-            name="made up", folder=None, over_tcp={}, manifest=manifest, summary=summary, **frames
-        )
+        return Results(manifest | {"name": "made up", "findings": findings or {}}, summary, **frames)
 
     return build

@@ -8,8 +8,11 @@ from matplotlib import rc_context
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+import netsim
 from netsim import report
 from netsim.errors import InputError
+from netsim.report.comparison import Comparison
+from netsim.report.gallery import plates
 
 AWKWARD = ["<b>x</b>", "$a_1", "$a$", "_x", "=1+1", "Zürich", r"$\frac$"]
 
@@ -126,6 +129,83 @@ def test_the_waterfall_steps_from_the_formula_to_the_simulation(made_up):
     assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(0, 8), (8, -3), (5, 1), (0, 6)]
 
 
+def test_a_point_that_some_seeds_missed_is_drawn_hollow_and_off_the_line(made_up):
+    runs = [
+        {"network.bandwidth": b, "seed": seed, "target": 0.9, "accuracy": 0.9, "time_to_target_s": time}
+        | {"status": "reached" if time > 0 else "not-reached"}
+        for b, times in ((1e6, (4, 6, np.nan)), (1e7, (1, 2, 3)))
+        for seed, time in enumerate(times)
+    ]
+    ax = report.time_to_target(made_up(runs, ["network.bandwidth", "seed"]), key="network.bandwidth")
+    line, hollow = ax.lines
+    np.testing.assert_array_equal(line.get_ydata(), [np.nan, 2])
+    assert (hollow.get_xydata().tolist(), hollow.get_markerfacecolor()) == ([[1e6, 5]], "white")
+    assert [segment[:, 1].tolist() for segment in ax.collections[0].get_segments()] == [[4, 6], [1, 3]]
+
+
+def test_the_map_names_those_who_tie(made_up):
+    runs = [
+        {"case": case, "network.bandwidth": b, "agencies.count": n, "time_s": time}
+        for b in (1e6, 1e7)
+        for n in (2, 4)
+        for case, time in (("a", 1), ("b", 1), ("c", 2))
+    ]
+    ax = report.winner_map(made_up(runs, ["network.bandwidth", "agencies.count", "case"]))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a and b (tied)"]
+
+
+def test_a_column_that_a_protocol_records_is_not_taken_for_the_runs_metric(made_up):
+    metrics = evaluations([(1, 0.5), (2, 0.9)]).assign(rmse=7.0)
+    ax = report.learning_curves(made_up([{"accuracy": 0.9}], metrics=metrics))
+    assert (ax.get_ylabel(), list(ax.lines[0].get_ydata())) == ("Test accuracy (%)", [0.5, 0.9])
+
+
+def test_panels_share_their_scales(made_up):
+    runs = [{"network.bandwidth": b, "accuracy": 0.9} for b in (1e6, 1e7, 1e8)]
+    metrics = evaluations([(100, 0.2), (200, 0.9)], [(10, 0.5), (20, 0.9)], [(1, 0.5), (2, 0.9)])
+    study = Comparison(made_up(runs, ["network.bandwidth"], metrics=metrics))
+    (plate,) = [plate for plate in plates(study) if plate.name == "accuracy-vs-time"]
+    ((scale, (low, high), _),) = {
+        (ax.get_xscale(), ax.get_xlim(), ax.get_ylim()) for ax in plate.draw()[0].axes
+    }
+    assert (len(plate.panels), scale, low < 1, high > 200) == (3, "log", True, True)
+
+
+def test_every_setting_has_a_panel_or_the_caption_says_how_many_do(made_up):
+    runs = [
+        {"network.bandwidth": 1e6 * b, "agencies.count": n, "time_s": n / b}
+        for b in range(1, 21)
+        for n in range(1, 7)
+    ]
+    found = {
+        plate.name: plate
+        for plate in plates(Comparison(made_up(runs, ["network.bandwidth", "agencies.count"])))
+    }
+    assert len(found["time-vs-network.bandwidth"].panels) == 6
+    assert "Only 3 of 20 settings are drawn" in found["time-vs-agencies.count"].caption
+
+
+def test_of_many_agencies_the_timeline_shows_those_that_worked(declared):
+    results = netsim.run(declared({"name": "synchronized", "rounds": 2, "fraction": 0.1}, 100))
+    hub, *rows = [label.get_text() for label in report.timeline(results).get_yticklabels()]
+    assert (hub, len(rows)) == ("hub", 15)
+    assert set(rows) <= set(results.compute["node"])
+
+
+def test_the_map_of_measured_paths_has_only_the_sites_and_routes_in_use(declared, tmp_path):
+    rows = [f"r{a},r{b},{10 + a + b}" for a in range(30) for b in range(a)]
+    (tmp_path / "rtt.csv").write_text("\n".join(["src,dst,rtt_ms", *rows]), encoding="utf-8")
+    scenario = declared(
+        {"name": "one-shot"},
+        agencies={"names": ["r1", "r7", "r20"], "compute": "300 samples/s"},
+        network={"file": str(tmp_path / "rtt.csv"), "bandwidth": "8 Mbit/s"},
+        coordinator={"node": "r0"},
+    )
+    ax = report.network_map(netsim.run(scenario))
+    assert len(ax.collections[0].get_segments()) == 3
+    assert {text.get_text() for text in ax.texts} == {"r0", "r1", "r7", "r20"}
+
+
 def test_a_thousand_agencies_become_a_stated_sample_that_keeps_the_slowest(made_up):
     names = [f"a{i}" for i in range(1000)]
     jobs = [(0, name, "train", 0, 9 if name == "a617" else 1, "done") for name in names]
@@ -142,7 +222,7 @@ def test_names_are_drawn_as_typed(made_up):
         metrics=evaluations(*[[(1, 0.5)]] * len(AWKWARD)),
         classes=[(run, name, 0.5) for run in range(len(AWKWARD)) for name in AWKWARD],
         compute=[(0, name, "train", 0, 1, "done") for name in AWKWARD],
-        sites=[(0, name, "agency", 1, 1, 1) for name in AWKWARD],
+        sites=[(0, name, "agency", 1, 1, 1) for name in [*AWKWARD, "hub"]],
         links=[(0, "hub", name, 8, 0, 1, 0.5) for name in AWKWARD],
     )
     figures = [report.learning_curves, report.time_to_target, report.class_accuracy, report.timeline]
@@ -162,7 +242,7 @@ def test_names_are_drawn_as_typed(made_up):
         ("time_to_target", {"where": {"agencies.count": 7}}, "choose from 5, 20"),
         ("learning_curves", {"x": "byte"}, "did you mean `bytes`"),
         ("timeline", {}, "output.trace"),
-        ("speedup_curves", {}, "centralized twin"),
+        ("speedup_curves", {}, "compare with centralized"),
         ("per_batch", {}, "iterations per batch"),
     ],
 )

@@ -74,17 +74,22 @@ def test_the_page_stands_alone_in_a_browser_and_shows_names_as_typed(study, brow
     assert f"Never contributed under <i>deadline</i>: {LATE}." in page.inner_text("#answer")
     assert set(NAMES) <= set(page.locator("#releases td").all_text_contents())
     assert page.locator("b, i").count() == 0
-    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert len(widths) == len(drawn(study.folder))
-    assert min(widths) > 0
+    assert set(NAMES) <= set(page.locator("#timeline svg text").all_text_contents())
+    assert page.locator("figure").count() == len(drawn(study.folder))
 
 
-def test_each_figure_that_applies_is_saved_as_png_and_pdf(study):
+def test_each_figure_that_applies_is_saved_in_three_formats(study):
     assert drawn(study.folder) >= {"accuracy-vs-time", "accuracy-per-class", "audit", "timeline", "network"}
     assert drawn(study.folder) >= {"iterations-per-batch", "disagreement-vs-time"}
     assert not drawn(study.folder) & {"winner-map", "speedup-vs-n", "lag"}
     for name in drawn(study.folder):
         assert (study.folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert "</text>" in (study.folder / "figures" / f"{name}.svg").read_text(encoding="utf-8")
+
+
+def test_centralized_training_is_one_update_and_has_no_rounds(study):
+    rows = study.contributions.query("run == 1")
+    assert (set(rows["rounds"]), rows["updates"].sum()) == ({""}, 1)
 
 
 def test_a_redraw_removes_only_its_own_stale_figures_and_leaves_matplotlib_alone(tmp_path):

@@ -112,3 +112,12 @@ def test_the_steps_sum_to_the_gap_in_a_real_race(small):
     assert sum(steps.values()) - steps["formula"] == pytest.approx(gap)
     assert steps["exchange"] < 0
     assert federated.twin_accuracy > 0.85
+    levels = dict(zip(results.audit.step, results.audit.speedup, strict=True))
+    assert (levels["simulated"], levels["to the target"]) == (federated.speedup, federated.speedup_to_target)
+
+
+def test_the_formulas_columns_need_no_centralized_case():
+    scenario = both_sides(ROUNDS, latency=0.3)
+    (alone,) = netsim.run(scenario | {"sweep": {}, "protocol": ROUNDS}).summary.itertuples()
+    assert (alone.k_n_s, alone.k_s_s, alone.model_ratio) == pytest.approx((100.3, 250, 0.01))
+    assert (alone.speedup_formula, alone.speedup) == pytest.approx((350.3 / 26.003, 350.3 / 38))

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from netsim.errors import InputError, suggest
 
-from ..comparison import Comparison, Readable, Where, has, interval
+from ..comparison import Comparison, Readable, Where, has
 from . import style
 
 _PER_BATCH = {
@@ -37,13 +37,14 @@ def per_batch(
     for index, point in points.iterrows():
         rows = batches[batches["run"].isin(study.sound_runs(index))].dropna(subset=column)
         if not rows.empty or point["diverged"] or point["failed"]:
-            fold = rows.groupby("step")[column].agg(["mean", "std", "count"])
-            mean, half = fold["mean"], interval(fold["std"], fold["count"])
+            fold = rows.groupby("step")[column].agg(["mean", "min", "max"])
             look = style.look(study, point["label"])
-            style.draw_curve(ax, fold.index, mean, mean - half, mean + half, look, style.flagged(point))
+            style.draw_curve(
+                ax, fold.index, fold["mean"], fold["min"], fold["max"], look, style.flagged(point)
+            )
     style.scale(ax.xaxis, " or ".join(batches["step_unit"].unique()).capitalize(), whole=True)
     style.scale(ax.yaxis, label, unit)
-    ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
+    ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     style.legend(ax)
     return ax
 
@@ -74,18 +75,16 @@ def disagreement(
             continue
         # Exact agreement, as on a complete graph, is drawn at the limit of double precision.
         logs = np.log10(rows["disagreement"].astype(float).clip(lower=np.finfo(float).eps ** 2))
-        fold = logs.groupby(rows["iteration"]).agg(["mean", "std", "count"])
+        fold = logs.groupby(rows["iteration"]).agg(["mean", "min", "max", "count"])
         fold = fold[fold["count"] == rows["run"].nunique()]
-        mean, half = fold["mean"], interval(fold["std"], fold["count"])
         xs = fold.index if x == "iteration" else rows.groupby("iteration")["time_s"].mean()[fold.index]
         look, label = style.look(study, point["label"]), style.flagged(point)
-        style.draw_curve(ax, xs, 10**mean, 10 ** (mean - half), 10 ** (mean + half), look, label)
+        style.draw_curve(ax, xs, 10 ** fold["mean"], 10 ** fold["min"], 10 ** fold["max"], look, label)
     if x == "iteration":
         style.scale(ax.xaxis, "Consensus iteration", whole=True)
     else:
         style.scale(ax.xaxis, "Simulated time in consensus", "s")
-    ax.set(yscale="log", ylabel="Relative network disagreement")
-    ax.minorticks_off()
+    style.scale(ax.yaxis, "Relative disagreement", log=True)
     style.legend(ax)
     return ax
 

@@ -9,12 +9,12 @@ from matplotlib.patches import Patch
 
 from netsim.errors import InputError, suggest
 
-from ..comparison import Comparison, Readable, Where, interval
+from ..comparison import Comparison, Readable, Where
 from . import style
 
 _COLUMNS = {"time": "time_s", "step": "step", "bytes": "bytes_sent"}
 _MOST_POINTS = 2000
-_MOST_CLASSES = 30
+_MOST_CLASSES = 20
 
 
 def learning_curves(
@@ -26,7 +26,7 @@ def learning_curves(
     metric: str | None = None,
     step_unit: str | None = None,
 ) -> Axes:
-    """Test accuracy or RMSE against simulated time, steps or bytes sent, with a curve for each competitor.
+    """The test score against simulated time, steps or bytes sent, with a curve for each competitor.
 
     Rounds, visits and optimizer steps do not compare, so against steps only those that count in one
     `step_unit` are curves, and a centralized or one-shot run that counts otherwise is a level line at its final value.
@@ -35,7 +35,8 @@ def learning_curves(
         raise InputError(f"x = {x!r} is unknown; {suggest(x, _COLUMNS)}")
     study = Comparison.of(results)
     points, title = style.few(*study.select(where))
-    metric = style.choose_metric(points, metric)
+    measure = style.choose_metric(points, metric)
+    points = points[[each in (measure, None) for each in points["metric"]]]
     if x == "step":
         units = step_units(study, points)
         if step_unit not in (None, *units):
@@ -47,32 +48,37 @@ def learning_curves(
     for index, point in points.iterrows():
         look, label = style.look(study, point["label"]), style.flagged(point)
         sound = study.sound_runs(index)
-        rows = _evaluations(study, [point["run"]] if sound.empty else sound, metric)
+        rows = _evaluations(study, [point["run"]] if sound.empty else sound, measure.name)
         if x == "step":
             rows = _counted_in(rows, step_unit)
         if not rows.empty:
-            xs, mean, half = _mean_curve(rows, _COLUMNS[x], metric)
-            style.draw_curve(ax, xs, mean, mean - half, mean + half, look, label)
+            xs, values = _curves(rows, _COLUMNS[x], measure.name)
+            mean = values.mean(axis=0)
+            style.draw_curve(ax, xs, mean, values.min(axis=0), values.max(axis=0), look, label)
             ends.append(xs[-1])
             if sound.empty:
                 ax.plot(xs[-1], mean[-1], "x", color=look["color"], markersize=9)
         elif sound.empty:
             style.draw_curve(ax, [], [], [], [], look, label)
-        elif study.having("roundless")[study.run(point["run"]).name] and pd.notna(point[metric]):
+        elif study.having("roundless")[study.run(point["run"]).name] and pd.notna(point["quality"]):
             level = {"color": look["color"], "linestyle": (0, (5, 2)), "linewidth": 1.2}
-            ax.axhline(point[metric], **level, label=f"{label}, final", gid=style.NAMED)
+            ax.axhline(point["quality"], **level, label=f"{label}, final", gid=style.NAMED)
     for target in points["target"].dropna().unique()[:1]:
         ax.axhline(target, color=style.INK, linestyle=":", linewidth=1, label="target", gid=style.NAMED)
+    for constant in points["constant_score"][points["guessing"]].iloc[:1]:
+        ax.axhline(
+            constant, color=style.GREY, linestyle="-.", linewidth=1, label="constant guess", gid=style.NAMED
+        )
 
     if x == "step":
         style.scale(ax.xaxis, str(step_unit).capitalize(), whole=True)
     else:
         label, unit = ("Simulated time", "s") if x == "time" else ("Data sent", "B")
-        log = style.wide(ends, 8)
+        log = style.wide([end for end in ends if end], 8)
         style.scale(ax.xaxis, label, unit, log=log)
         if not log:
             ax.set_xlim(left=-0.02 * ax.get_xlim()[1])
-    style.metric_axis(ax, metric)
+    style.metric_axis(ax, measure)
     style.legend(ax)
     return ax
 
@@ -97,7 +103,7 @@ def class_accuracy(results: Readable, ax: Axes | None = None, *, where: Where | 
         rows = classes[classes["run"].isin(study.sound_runs(index))]
         if not rows.empty:
             grouped = rows["accuracy"].groupby(rows["label"].astype(str), sort=False)
-            folded[point["label"]] = grouped.agg(["mean", "std", "count"])
+            folded[point["label"]] = grouped.agg(["mean", "min", "max"])
     means = style.need(
         pd.DataFrame({label: fold["mean"] for label, fold in folded.items()}), "accuracy per class"
     )
@@ -112,14 +118,14 @@ def class_accuracy(results: Readable, ax: Axes | None = None, *, where: Where | 
     for slot, (label, fold) in enumerate(folded.items()):
         fold, colour = fold.reindex(names), style.look(study, label)["color"]
         centres = np.arange(len(names)) - 0.4 + (slot + 0.5) * width
-        half = interval(fold["std"], fold["count"])
         ax.bar(centres, fold["mean"], width, color=colour)
-        ax.vlines(centres, fold["mean"] - half, fold["mean"] + half, color=style.INK, linewidth=0.7)
+        if (fold["max"] > fold["min"]).any():
+            ax.vlines(centres, fold["min"], fold["max"], color=style.INK, linewidth=0.7, label=style.BARS)
         entries.append((Patch(color=colour), label))
-    crowded = sum(map(len, names)) > 45
+    crowded = len(names) * max(map(len, names)) > 40
     style.name_ticks(ax.xaxis, range(len(names)), list(names), rotation=90 if crowded else 0)
-    ax.set(xlabel="Class", ylim=(0, 1))
-    style.metric_axis(ax, "accuracy", "Final")
+    ax.set(xlabel="Class", ylabel="Final accuracy (%)", ylim=(0, 1))
+    ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.6g}")
     if crowded:
         style.legend(ax, entries, loc="lower right")
     else:
@@ -140,10 +146,10 @@ def _counted_in(rows: pd.DataFrame, unit: str | None) -> pd.DataFrame:
     return rows.assign(step=rows["step"] + rows.join(before, on=["run", "stage"])["before"])
 
 
-def _mean_curve(rows: pd.DataFrame, x: str, y: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean over seeds of each evaluation, and its interval.
+def _curves(rows: pd.DataFrame, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+    """Where the evaluations fell on average, and each seed's values there.
 
-    Where some seeds stopped early it is the mean of each one's latest evaluation at each x, since dropping
+    Where some seeds stopped early they are each one's latest evaluation at each x, since dropping
     those that stopped would leave only the slow ones.
     """
     curves = [(run[x].to_numpy(float), run[y].to_numpy(float)) for _, run in rows.groupby("run")]
@@ -153,5 +159,4 @@ def _mean_curve(rows: pd.DataFrame, x: str, y: str) -> tuple[np.ndarray, np.ndar
         grid = np.unique(rows[x].to_numpy(float))
         grid = np.array(style.spaced(list(grid[grid >= max(xs[0] for xs, _ in curves)]), _MOST_POINTS))
         values = np.array([ys[np.searchsorted(xs, grid, "right") - 1] for xs, ys in curves])
-    deviation = values.std(axis=0, ddof=min(1, len(curves) - 1))
-    return grid, values.mean(axis=0), interval(deviation, len(curves))
+    return grid, values

@@ -19,13 +19,13 @@ _MOST_COUNTS = 7
 def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | None = None) -> Axes:
     """Speed-up at equal passes against N (the paper's figure 4): formula lines and simulated points.
 
-    Where the number of agencies was swept there is a line for each, for one competitor: the first with a
-    centralized twin, or the one that `where` names. Otherwise there is a line for each competitor.
+    Where the number of agencies was swept there is a line for each, for one competitor: the first that is
+    not centralized, or the one that `where` names. Otherwise there is a line for each competitor.
     """
     study = Comparison.of(results)
     along = n_key(study)
     points, title = study.select(where, free=[AGENCIES, *([along.column] if along else [])])
-    points = style.need(points.dropna(subset=["speedup", "n_ratio"]), "run with a centralized twin")
+    points = style.need(points.dropna(subset=["speedup", "n_ratio"]), "run to compare with centralized")
     if any(key.column == AGENCIES for key in study.conditions):
         title = style.joined(points["label"].iloc[0], title)
         points = points[points["label"] == points["label"].iloc[0]]
@@ -52,9 +52,8 @@ def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | 
             agencies, model_ratio = int(line["agencies"].iloc[0]), line["model_ratio"].iloc[0]
             predicted = np.array([formula.speedup(value, agencies, model_ratio) for value in n])
         ax.plot(n, predicted, color=look["color"], linewidth=1.2)
-        mean, half = line["speedup"], line["speedup_ci"]
-        low = np.maximum(mean - half, mean / 10)
-        style.draw_points(ax, line["n_ratio"], mean, low, mean + half, {**look, "linestyle": ""}, name)
+        simulated = line["speedup"], line["speedup_low"], line["speedup_high"]
+        style.draw_points(ax, line["n_ratio"], *simulated, {**look, "linestyle": ""}, name)
     ax.axhline(1, color=style.INK, linestyle=":", linewidth=1)
     style.scale(ax.xaxis, "N, network time over compute time", log=True)
     style.scale(ax.yaxis, "Speed-up at equal passes", "×", log=True)
@@ -78,22 +77,22 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
     """From the formula's speed-up to the simulated one, a cause at a time."""
     study = Comparison.of(results)
     if run is None:
-        twinned = study.select(None)[0].dropna(subset="speedup")
+        twinned = study.select(None)[0]
+        twinned = twinned[twinned["run"].isin(study.results.audit["run"])]
         run = style.need(twinned, "run with a centralized twin")["run"].iloc[0]
     steps = style.need(study.rows("audit", run), f"audit of run {run}").dropna(subset="speedup")
+    # A cause that changes nothing only lengthens the list.
+    totals = steps["step"].isin(["formula", "simulated", "to the target"])
+    steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 1e-9 * steps["speedup"])]
     ax = style.axes(ax, study.title(run))
     ax.grid(False, axis="y")
     levels = steps["speedup"].to_numpy(float)
-    for row, level in enumerate(levels):
-        total = row in (0, len(levels) - 1)
+    for row, (level, total) in enumerate(zip(levels, steps["total"], strict=True)):
         before = 0 if total else levels[row - 1]
         change = level - before
         colour = style.GREY if total else style.BLUE if change > 0 else style.VERMILION
         ax.barh(row, change, 0.62, left=before, color=colour)
-        if total:
-            text = f"{number(level)}×"
-        else:
-            text = "0" if abs(change) < 1e-9 * level else ("+" if change > 0 else "−") + number(abs(change))
+        text = f"{number(level)}×" if total else ("+" if change > 0 else "−") + number(abs(change))
         ax.annotate(
             text, (max(level, before), row), (4, 0), textcoords="offset points", va="center", size=style.SMALL
         )
@@ -101,6 +100,6 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
             ax.vlines(level, row - 0.31, row + 1.31, color=style.INK, linewidth=0.6)
     ax.axvline(1, color=style.INK, linestyle=":", linewidth=1)
     style.name_ticks(ax.yaxis, range(len(steps)), list(steps["step"]))
-    ax.set(xlim=(0, 1.2 * max(levels.max(), 1)), ylim=(len(steps) - 0.4, -0.6))
+    ax.set(xlim=(0, 1.3 * max(levels.max(), 1)), ylim=(len(steps) - 0.4, -0.6))
     style.scale(ax.xaxis, "Speed-up over centralized", "×")
     return ax

@@ -9,16 +9,18 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
-from netsim.errors import InputError
-from netsim.metrics import METRICS
+from netsim.errors import InputError, suggest
+from netsim.metrics import Metric
 
 from ..comparison import Comparison, metrics_of, setbacks
 from ..keys import Key
+from .lettering import as_typed, shortened, width
 
 # Okabe and Ito's colours, with two of Paul Tol's in place of their yellow, which vanishes on white.
 BLUE, VERMILION, GREEN, ORANGE, PINK, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -26,13 +28,15 @@ COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PINK, SKY, "#332288", "#882255")
 INK, GREY, PALE = "#222222", "#777777", "#E6E6E6"
 MARKERS = "osD^vPh"
 MOST_LINES = 12
-SMALL = 8.5
-UNDERNEATH: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
+SMALL = 9
+"""The least size of any text, in points. The widest panel then has 10 px of it on a phone."""
+_INCHES_PER_LETTER = 0.07
 NAMED = "named"
 """The group id of the lines that belong in a legend."""
+_BANDS, BARS, RANGE = "bands", "bars", "range over seeds"
 
 
-def axes(ax: Axes | None, title: str = "", *, grid: bool = True) -> Axes:
+def axes(ax: Axes | None, title: str = "", *, grid: bool = True, pad: float = 6) -> Axes:
     """The given axes, or new ones on a figure of their own that pyplot knows nothing of."""
     if ax is None:
         ax = Figure(figsize=(6.4, 4.2), layout="constrained").subplots()
@@ -40,10 +44,18 @@ def axes(ax: Axes | None, title: str = "", *, grid: bool = True) -> Axes:
     if grid:
         ax.grid(color=PALE, linewidth=0.6)
         ax.set_axisbelow(True)
-    inches = ax.bbox.width / ax.figure.dpi
-    lines = [textwrap.fill(line, max(int(inches * 14), 24)) for line in title.splitlines()]
-    ax.set_title("\n".join(lines), fontsize=9.5, parse_math=False)
+    room = max(int(ax.bbox.width / ax.figure.dpi / _INCHES_PER_LETTER), 24)
+    lines = [wrapped for line in title.splitlines() for wrapped in _evenly(shortened(line, 3 * room), room)]
+    ax.set_title("\n".join(lines), fontsize=9.5, pad=pad, **as_typed(title))
     return ax
+
+
+def _evenly(line: str, room: int) -> list[str]:
+    """Wrapped into lines of like length, with no lone word left for the last."""
+    room = room * len(line) // max(width(line), 1) or 1
+    fewest = len(textwrap.wrap(line, room))
+    narrower = (textwrap.wrap(line, letters) for letters in range(room // 2 + 1, room + 1))
+    return next(lines for lines in narrower if len(lines) == fewest)
 
 
 def look(study: Comparison, label: str) -> dict[str, Any]:
@@ -58,7 +70,7 @@ def look(study: Comparison, label: str) -> dict[str, Any]:
 
 
 def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
-    """A mean, with its interval as a band."""
+    """A mean, with the seeds' range as a band."""
     x, y, low, high = (np.asarray(values, dtype=float) for values in (x, y, low, high))
     if len(x) == 1:
         draw_points(ax, x, y, low, high, {**style, "zorder": 3, "markeredgewidth": 2}, label)
@@ -66,64 +78,76 @@ def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, A
     every = None if len(x) <= 25 else list(range(len(x) - 1, -1, -(len(x) // 8)))
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4, markevery=every)
     if (high > low).any():
-        known = np.isfinite(low)
-        outline = np.vstack([np.c_[x, low][known], np.c_[x, high][known][::-1]])
-        # The interval of two or three seeds can be vast, and would flatten the curves if it set the scale.
-        ax.add_collection(
-            PolyCollection([outline], color=style["color"], alpha=0.13, linewidth=0), autolim=False
-        )
+        ax.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0, label=_BANDS)
 
 
 def draw_points(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
-    """Means, with their intervals as bars."""
+    """Means, with the seeds' ranges as bars."""
     x, y, low, high = (np.asarray(values, dtype=float) for values in (x, y, low, high))
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4 if len(x) <= 40 else 2)
     if (high > low).any():
-        ax.vlines(x, low, high, color=style["color"], alpha=0.6, linewidth=1.2)
+        ax.vlines(x, low, high, color=style["color"], alpha=0.6, linewidth=1.2, label=BARS)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]] = (), **options: Any) -> None:
-    """A legend of the axes' named lines and any further entries, with every name as typed."""
-    lines = [(line, str(line.get_label())) for line in ax.lines if line.get_gid() == NAMED]
-    if lines or entries:
-        handles, labels = zip(*lines, *entries, strict=True)
-        # Matplotlib would hide a label that starts with an underscore, so the text goes in afterwards.
-        box = ax.legend(handles, ["x"] * len(handles), fontsize=SMALL, **{"edgecolor": PALE, **options})
-        spell(box.get_texts(), labels)
+    """A legend of the axes' named lines, any further entries, and what their bands or bars mean."""
+    named: list[Any] = [(line, str(line.get_label())) for line in ax.lines if line.get_gid() == NAMED]
+    named += entries
+    spreads = {str(drawn.get_label()) for drawn in ax.collections}
+    if _BANDS in spreads:
+        named.append((Patch(color=GREY, alpha=0.25, linewidth=0), RANGE))
+    elif BARS in spreads:
+        named.append((Line2D([], [], color=GREY, marker="|", markersize=9, linestyle=""), RANGE))
+    if named:
+        spelled_legend(ax, named, **{"edgecolor": PALE, **options})
 
 
-def spell(texts: Sequence[Any], labels: Sequence[str]) -> None:
-    for text, label in zip(texts, labels, strict=True):
-        text.set(text=label, parse_math=False)
+def spelled_legend(parent: Any, entries: Sequence[tuple[Any, str]], **options: Any) -> Any:
+    handles, labels = zip(*entries, strict=True)
+    # Matplotlib would hide a label that starts with an underscore, so the text goes in afterwards.
+    box = parent.legend(handles, ["x"] * len(handles), fontsize=SMALL, columnspacing=1.2, **options)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set(text=shortened(label, 50), **as_typed(label))
+    return box
 
 
 def legend_columns(labels: Sequence[str], inches: float) -> int:
-    """How many columns fit that width, in rows of even length."""
-    widths = [0.65 + 0.07 * len(label) for label in labels]
-    if sum(widths) <= inches:
-        return len(labels)
-    rows = -(-len(labels) // max(int(inches / max(widths)), 1))
-    return -(-len(labels) // rows)
+    """How many columns fit that width."""
+    widths = [0.5 + 0.07 * width(shortened(label, 50)) for label in labels]
+    for columns in range(len(labels), 1, -1):
+        if sum(column.max() for column in np.array_split(np.array(widths), columns)) <= inches:
+            rows = -(-len(labels) // columns)
+            return next(fewer for fewer in range(1, columns + 1) if fewer * rows >= len(labels))
+    return 1
 
 
 def legend_below(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """For figures whose axes are full. It hangs a fixed distance down, clear of the axis label."""
     columns = legend_columns([label for _, label in entries], ax.bbox.width / ax.figure.dpi)
     below = offset_copy(ax.transAxes, ax.figure, y=-34, units="points")  # type: ignore[arg-type]
-    legend(ax, entries, **UNDERNEATH, bbox_transform=below, ncols=columns)
+    legend(
+        ax,
+        entries,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=below,
+        frameon=False,
+        ncols=columns,
+    )
 
 
 def flagged(point: Any) -> str:
-    """A competitor's name, with whatever went wrong for it."""
-    return f"{point['label']} ({setbacks(point)})" if setbacks(point) else point["label"]
+    """A competitor's name, with any seeds that its curve leaves out."""
+    broken = setbacks({**point, "missed": 0})
+    return f"{point['label']} ({broken})" if broken else point["label"]
 
 
 def few(points: pd.DataFrame, title: str) -> tuple[pd.DataFrame, str]:
-    """No more competitors than can be told apart, the fastest kept, and a title that says so."""
-    fastest = points.groupby("label", sort=False)["score"].min().sort_values(kind="stable")
+    """No more competitors than can be told apart, the best kept, and a title that says so."""
+    fastest = points.groupby("label", sort=False)["rank"].min().sort_values(kind="stable")
     if len(fastest) <= MOST_LINES:
         return points, title
-    note = f"the fastest {MOST_LINES} of {len(fastest)}"
+    note = f"the best {MOST_LINES} of {len(fastest)}"
     return points[points["label"].isin(fastest.index[:MOST_LINES])], joined(title, note)
 
 
@@ -146,18 +170,23 @@ def wide(values: Any, ratio: float = 20) -> bool:
 
 def scale(axis: Axis, label: str, unit: str | None = None, *, log: bool = False, whole: bool = False) -> None:
     """Labels an axis, once its data are drawn. Data stay in base units, and ticks take any prefix."""
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=whole))
+    axis.set_major_formatter(EngFormatter() if unit in ("B", "bit/s", "FLOP/s") else FuncFormatter(_plain))
     if log:
-        getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
-        low, high = axis.get_data_interval()
-        low = max(low, axis.get_minpos())
-        axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5), numticks=7))
-        axis.set_minor_locator(NullLocator())
-        axis.set_minor_formatter(NullFormatter())
-    else:
-        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole))
-    prefixed = unit in ("B", "bit/s", "FLOP/s")
-    axis.set_major_formatter(EngFormatter() if prefixed else FuncFormatter(_plain))
-    axis.set_label_text(f"{label} ({unit})" if unit else label, parse_math=False)
+        logarithmic(axis, axis.get_minpos(), axis.get_data_interval()[1])
+    axis.set_label_text(f"{label} ({unit})" if unit else label, **as_typed(label))
+
+
+def logarithmic(axis: Axis, low: float, high: float) -> None:
+    """For data from `low` to `high`. Ticks stay plain text, which has no tiny exponents."""
+    formatter, ax, name = axis.get_major_formatter(), axis.axes, axis.axis_name  # type: ignore[attr-defined]
+    margin = max((high / low) ** 0.05, 1.1)
+    ax.set(**{f"{name}lim": (low / margin, high * margin)})
+    getattr(ax, f"set_{name}scale")("log")
+    subs = (1,) if high > 300 * low else (1, 3) if high > 30 * low else (1, 2, 5)
+    axis.set_major_locator(LogLocator(subs=subs, numticks=7 if high < 1e4 * low or name == "y" else 6))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(formatter)
 
 
 def key_label(key: Key) -> str:
@@ -167,26 +196,27 @@ def key_label(key: Key) -> str:
 
 
 def name_ticks(axis: Axis, positions: Sequence[float], names: Sequence[str], **options: Any) -> None:
-    axis.set_ticks(positions, names, parse_math=False, **{"fontsize": SMALL, **options})
+    names = [shortened(name, 24) for name in names]
+    axis.set_ticks(positions, names, **{"fontsize": SMALL, **as_typed("".join(names)), **options})
 
 
-def choose_metric(points: pd.DataFrame, metric: str | None) -> str:
-    present = metrics_of(points)
-    if not present or metric not in (None, *present):
-        raise InputError(
-            f"these runs have no {metric or 'accuracy or RMSE'} to draw; a timing-only run has none"
-        )
-    return metric or present[0]
+def choose_metric(points: pd.DataFrame, name: str | None) -> Metric:
+    present = {metric.name: metric for metric in metrics_of(points)}
+    if not present:
+        raise InputError("these runs have no scores to draw; a timing-only run has none")
+    if name not in (None, *present):
+        raise InputError(f"these runs have no {name} to draw; {suggest(str(name), present)}")
+    return present[name or next(iter(present))]
 
 
-def metric_axis(ax: Axes, metric: str, prefix: str = "Test") -> None:
-    unit = METRICS[metric].unit or "target's units"
-    ax.set_ylabel(f"{prefix} {METRICS[metric].noun} ({unit})")
-    if unit != "%":
-        return
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.6g}"))
-    low, high = ax.get_ylim()
-    ax.set_ylim(max(low, 0), min(high, 1.005))
+def metric_axis(ax: Axes, metric: Metric, prefix: str = "Test") -> None:
+    scale(ax.yaxis, f"{prefix} {metric.noun}", metric.unit)
+    if metric.unit == "%":
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.6g}"))
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, 0), min(high, 1.005))
+    elif wide(ax.dataLim.intervaly):
+        logarithmic(ax.yaxis, *ax.dataLim.intervaly)
 
 
 def need(rows: pd.DataFrame, what: str) -> pd.DataFrame:
@@ -196,4 +226,4 @@ def need(rows: pd.DataFrame, what: str) -> pd.DataFrame:
 
 
 def _plain(value: float, _position: int | None) -> str:
-    return f"{value:,.10g}" if value == 0 or 1e-4 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"{value:,.10g}" if value == 0 or 1e-4 <= abs(value) < 1e7 else f"{value:.3g}".replace("e-0", "e-")

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
+from matplotlib.transforms import offset_copy
 
 from netsim.errors import InputError
 from netsim.units import show
@@ -16,54 +17,58 @@ from netsim.units import show
 from ..comparison import Comparison, Readable, Where, setbacks
 from ..keys import Key
 from ..sentences import goal
-from ..wording import estimate
+from ..trends import handovers
+from ..verdicts import Verdict
+from ..wording import estimate, named
 from . import style
 
 
 def time_to_target(
     results: Readable, ax: Axes | None = None, *, key: str | None = None, where: Where | None = None
 ) -> Axes:
-    """Time to the target, or to finish where there is none, against a swept key; with no `key`, as bars.
+    """Time to the target, or to finish where there is none, against a swept key; with no `key`, side by side.
 
-    A point at which any seed fell short, diverged or failed has no time, and is a cross above the rest.
+    Where only some seeds got there, their mean is a hollow marker. Where none did, a cross lies above the axes.
     """
     study = Comparison.of(results)
     points, title = style.few(*study.select(where, free=[key] if key else []))
-    ax = style.axes(ax, title)
     label = f"Time to {goal(points) or 'finish'}"
     if key is None:
-        return _bars(study, ax, points, label)
+        return _side_by_side(study, style.axes(ax, title), points, label)
 
-    along = study.key(key)
-    lines = list(_lines(study, points, along))
-    short = [(x[line["score"].isna()], look) for _, look, x, line in lines if line["score"].isna().any()]
-    for name, look, x, line in lines:
-        score, half = line["score"], line["score_ci"]
-        style.draw_points(ax, x, score, np.maximum(score - half, score / 10), score + half, look, name)
-    log = style.wide(points["score"], 8)
+    ax = style.axes(ax, title, pad=6 + 7 * points["label"][points["seconds"].isna()].nunique())
+    along, crosses, entries = study.key(key), 0, {}
+    for name, look, x, line in _lines(study, points, along):
+        style.draw_points(ax, x, line["score"], line["seconds_low"], line["seconds_high"], look, name)
+        if (some := line["score"].isna() & line["seconds"].notna()).any():
+            hollow = {**look, "linestyle": "", "markerfacecolor": "white", "markersize": 5}
+            ax.plot(x[some], line["seconds"][some], **hollow)
+            entries["only some seeds got there"] = Line2D(
+                [], [], color=style.INK, marker="o", mfc="white", ls=""
+            )
+        if (none := line["seconds"].isna()).any():
+            crosses += 1
+            above = offset_copy(ax.get_xaxis_transform(), ax.figure, y=7 * crosses - 2, units="points")  # type: ignore[arg-type]
+            ax.plot(
+                x[none], np.ones(none.sum()), "x", color=look["color"], ms=5, transform=above, clip_on=False
+            )
+            counts = {"not reached": "missed", "diverged": "diverged", "failed": "failed"}
+            why = " or ".join(word for word, column in counts.items() if points[column].any())
+            entries[why] = Line2D([], [], color=style.INK, marker="x", linestyle="")
+    log = style.wide(points["seconds"], 8)
     style.scale(ax.yaxis, label, "s", log=log)
     if not log:
         ax.set_ylim(bottom=0)
-    entries = []
-    if short:
-        # The crosses get a strip of their own, so that none can be read as a time.
-        strip = min(0.045 * len(short) + 0.02, 0.4)
-        low, high = ax.get_ylim()
-        ax.set_ylim(top=low * (high / low) ** (1 / (1 - strip)) if log else high / (1 - strip))
-        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
-        band = Rectangle((0, 1 - strip), 1, strip, color="#F2F2F2", zorder=2, linewidth=0)
-        band.set_transform(ax.transAxes)
-        ax.add_artist(band)
-        for row, (x, look) in enumerate(short):
-            y = np.full(len(x), 1 - strip * (row + 0.5) / len(short))
-            ax.plot(
-                x, y, "x", color=look["color"], markersize=5, transform=ax.get_xaxis_transform(), zorder=3
-            )
-        counts = {"not reached": "missed", "diverged": "diverged", "failed": "failed"}
-        why = " or ".join(word for word, column in counts.items() if points[column].any()) or "no target"
-        entries.append((Line2D([], [], color=style.INK, marker="x", linestyle=""), why))
     _key_axis(ax, along)
-    style.legend(ax, entries)
+    for rank, value in enumerate(handovers(study, along, points["setting"].iloc[0])):
+        entries["break-even"] = ax.axvline(value, color=style.INK, linestyle=":", linewidth=1)
+        left = ax.transLimits.transform(ax.transScale.transform((value, 1)))[0] > 0.6
+        place = (-3 if left else 3, -2 - 11 * rank)
+        options: Any = {"ha": "right" if left else "left", "va": "top", "size": style.SMALL}
+        ax.annotate(
+            along.text(value), (value, 1), place, ax.get_xaxis_transform(), "offset points", **options
+        )
+    style.legend(ax, [(handle, name) for name, handle in entries.items()])
     return ax
 
 
@@ -75,19 +80,20 @@ def final_accuracy(
     where: Where | None = None,
     metric: str | None = None,
 ) -> Axes:
-    """The final model's accuracy or RMSE against a swept key."""
+    """The final model's score against a swept key."""
     study = Comparison.of(results)
     along = study.key(key)
     points, title = style.few(*study.select(where, free=[key]))
-    metric = style.choose_metric(points, metric)
+    measure = style.choose_metric(points, metric)
     ax = style.axes(ax, title)
-    for name, look, x, line in _lines(study, points, along):
-        mean, half = line[metric], line[f"{metric}_ci"]
+    for name, look, x, line in _lines(
+        study, points[[each in (measure, None) for each in points["metric"]]], along
+    ):
         broken = [f"{line[status].sum()} {status}" for status in ("diverged", "failed") if line[status].any()]
         name += f" ({', '.join(broken)})" if broken else ""
-        style.draw_points(ax, x, mean, mean - half, mean + half, look, name)
+        style.draw_points(ax, x, line["quality"], line["quality_low"], line["quality_high"], look, name)
     _key_axis(ax, along)
-    style.metric_axis(ax, metric, "Final")
+    style.metric_axis(ax, measure, "Final")
     style.legend(ax)
     return ax
 
@@ -110,37 +116,51 @@ def winner_map(
     across = study.key(x) if x else spare.pop(0)
     up = study.key(y) if y else spare.pop(0)
     points, title = study.select(where, free=[across.column, up.column])
-    ax = style.axes(ax, style.joined(f"Fastest to {goal(points) or 'finish'}", title), grid=False)
+    race = "Best model" if points["budgeted"].any() else f"Fastest to {goal(points) or 'finish'}"
+    ax = style.axes(ax, style.joined(race, title), grid=False)
 
     cells = np.ones((len(up.values), len(across.values), 3))
-    winners = study.winners.to_dict("index")
-    colours: dict[str, str] = {}
-    cell_inches = ax.bbox.width / ax.figure.dpi / len(across.values)
-    roomy = len(across.values) <= 12 and len(up.values) <= 12 and cell_inches > 1 / 3
+    colours: dict[str, Any] = {}
+    cell_inches = 0.85 * ax.bbox.width / ax.figure.dpi / len(across.values)
     for point in points.drop_duplicates("setting").to_dict("records"):
         row, column = up.values.index(point[up.column]), across.values.index(point[across.column])
-        winner = winners.get(point["setting"])
-        if not winner:
-            name, colour = "none got there", style.PALE
-        elif winner["winner"] == winner["label"]:
-            name, colour = winner["label"], style.look(study, winner["label"])["color"]
-        else:
-            name, colour = "a tie", style.GREY
-        cells[row, column] = to_rgb(colours.setdefault(name, colour))
-        if roomy:
-            ink = "black" if colour in (style.PALE, style.ORANGE, style.SKY, style.PINK) else "white"
-            time = show(winner["score"], "s") if winner else "×"
-            text = time if cell_inches > 0.65 else time.replace(" ", "\n")
-            ax.text(column, row, text, ha="center", va="center", fontsize=7.5, color=ink)
+        verdict = study.verdicts[point["setting"]]
+        cells[row, column] = colour = colours.setdefault(*_cell(study, verdict))
+        if cell_inches > 0.5 and len(up.values) <= 7 and verdict.points and not point["budgeted"]:
+            time = show(study.points["score"][verdict.points[0]], "s")
+            text = time if cell_inches > 0.7 else time.replace(" ", "\n")
+            ink = "black" if np.dot(colour, (0.3, 0.59, 0.11)) > 0.5 else "white"
+            ax.text(column, row, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
     edges = (np.arange(len(key.values) + 1) - 0.5 for key in (across, up))
     ax.pcolormesh(*edges, cells, edgecolors="white", linewidth=0.8 if max(cells.shape) <= 40 else 0)
-    for axis, key, most in ((ax.xaxis, across, 6), (ax.yaxis, up, 12)):
+    for axis, key, most, gap in ((ax.xaxis, across, 5, "\n"), (ax.yaxis, up, 10, " ")):
         ticks = range(0, len(key.values), -(-len(key.values) // most))
-        style.name_ticks(axis, ticks, [key.text(key.values[i]) for i in ticks])
+        axis.set_ticks(
+            ticks, [key.text(key.values[i]).replace(" ", gap) for i in ticks], fontsize=style.SMALL
+        )
         axis.set_label_text(style.key_label(key), parse_math=False)
     ax.spines[:].set_visible(False)
     style.legend_below(ax, [(Patch(color=colour), name) for name, colour in colours.items()])
     return ax
+
+
+def _cell(study: Comparison, verdict: Verdict) -> tuple[str, Any]:
+    """A verdict's words and colour: the leader's own, paler where it shares the lead or has it by default."""
+    undecided = {
+        "close": ("too close to call", "#BBBBBB"),
+        "unlike": ("no winner: unequal quality", style.GREY),
+        "none": ("none got there" + " with every seed" * (study.seeds > 1), style.PALE),
+    }
+    if verdict.kind in undecided:
+        words, colour = undecided[verdict.kind]
+        return words, to_rgb(colour)
+    names = sorted(verdict.names, key=study.competitors.index)
+    words, strength = {
+        "won": (names[0], 1),
+        "tied": (f"{named(names, 3)} (tied)", 1.3 / len(names)),
+        "alone": (f"only {names[0]} got there" + " with every seed" * (study.seeds > 1), 0.3),
+    }[verdict.kind]
+    return words, tuple(1 - strength * (1 - np.array(to_rgb(style.look(study, names[0])["color"]))))
 
 
 def map_keys(study: Comparison) -> list[Key]:
@@ -168,34 +188,39 @@ def _lines(
 def _key_axis(ax: Axes, key: Key) -> None:
     if not key.numeric:
         ticks = style.spaced(range(len(key.values)), 12)
-        tilt = {"rotation": 25, "ha": "right"} if sum(len(key.values[i]) for i in ticks) > 40 else {}
+        tilt = {"rotation": 25, "ha": "right"} if sum(len(key.values[i]) for i in ticks) > 30 else {}
         style.name_ticks(ax.xaxis, ticks, [key.values[i] for i in ticks], **tilt)
         ax.set_xlabel(style.key_label(key), parse_math=False)
         ax.set_xlim(-0.5, len(key.values) - 0.5)
         return
     whole = all(float(value).is_integer() for value in key.values)
+    ax.update_datalim([(key.values[0], 0), (key.values[-1], 0)], updatey=False)
+    ax.autoscale_view(scaley=False)
     style.scale(ax.xaxis, style.key_label(key), key.unit, log=style.wide(key.values), whole=whole)
     if key.values[0] == 0 and len(key.values) > 3 and style.wide(key.values[1:], 10):
         ax.set_xscale("symlog", linthresh=key.values[1], linscale=0.3)
         ax.set_xlim(-0.2 * key.values[1], 1.15 * key.values[-1])
         ax.minorticks_off()
-        ticks = style.spaced(key.values, 10)
+        ticks = style.spaced(key.values, 7)
         style.name_ticks(ax.xaxis, ticks, [f"{value:,.4g}" for value in ticks], fontsize=None)
 
 
-def _bars(study: Comparison, ax: Axes, points: pd.DataFrame, label: str) -> Axes:
-    points = points.sort_values("score", kind="stable")
+def _side_by_side(study: Comparison, ax: Axes, points: pd.DataFrame, label: str) -> Axes:
+    points = points.sort_values(["score", "seconds"], kind="stable")
     ax.grid(False, axis="y")
     for row, point in enumerate(points.to_dict("records")):
-        length, half = np.nan_to_num([point["score"], point["score_ci"]])
-        ax.barh(row, length, 0.65, color=style.look(study, point["label"])["color"])
-        ax.hlines(row, max(length - half, 0), length + half, color=style.INK, linewidth=1)
+        look = {**style.look(study, point["label"]), "linestyle": ""}
+        ax.plot(point["seconds"], row, **look, markerfacecolor="white" if setbacks(point) else look["color"])
+        if point["seconds_high"] > point["seconds_low"]:
+            ax.hlines(row, point["seconds_low"], point["seconds_high"], color=look["color"], linewidth=1.5)
         text = setbacks(point) or estimate(point, "score", "s")
         ax.annotate(
-            text, (length + half, row), (4, 0), textcoords="offset points", va="center", size=style.SMALL
+            text, (1, row), (4, 0), ax.get_yaxis_transform(), "offset points", va="center", size=style.SMALL
         )
     style.name_ticks(ax.yaxis, range(len(points)), list(points["label"]))
     ax.set_ylim(len(points) - 0.4, -0.6)
-    ax.set_xlim(0, 1.2 * ax.get_xlim()[1])
-    style.scale(ax.xaxis, label, "s")
+    log = style.wide(points["seconds"])
+    if not log:
+        ax.set_xlim(0, 1.05 * ax.get_xlim()[1])
+    style.scale(ax.xaxis, label, "s", log=log)
     return ax

@@ -1,5 +1,6 @@
 """The network, coloured by how busy its links were."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import networkx as nx
@@ -10,91 +11,161 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 
-from netsim.units import show
-
+from ..causes import waiting
 from ..comparison import Comparison, Readable, has
-from ..critical_path import bottleneck
-from ..wording import share
 from . import style
+from .lettering import as_typed, shortened
 
-_MOST_LINKS = 1500
-_MOST_NAMES = 45
+_MOST_LINKS = 300
+_MOST_NAMES = 30
 _MOST_SOLVED = 150
 """Nodes that are placed by solving for their distances, which takes quadratic time."""
+_SIDES = (
+    (0, 1, "center", "bottom"),
+    (0, -1, "center", "top"),
+    (1, 0, "left", "center"),
+    (-1, 0, "right", "center"),
+)
 
-_SHADES = LinearSegmentedColormap.from_list("utilisation", ["#C4C9CE", style.SKY, style.BLUE, "#0B1F4B"])
+_SHADES = LinearSegmentedColormap.from_list("utilisation", ["#B4BAC0", style.SKY, style.BLUE, "#0B1F4B"])
 
 # Each role's marker, fill and size.
 _ROLES = {
-    "coordinator": ("s", style.INK, 60),
+    "coordinator": ("s", style.INK, 50),
     "agency": ("o", "white", 36),
-    "router": ("D", style.GREY, 12),
+    "router": ("D", style.GREY, 10),
 }
 
 
 def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = None) -> Axes:
-    """Each link coloured by the utilisation of its busier direction, with the busiest of all named."""
+    """The links in use, each coloured by the utilisation of its busier direction, and what the run waited for."""
     study = Comparison.of(results)
-    links = style.need(study.rows("links", run), "links")
-    links = links.assign(utilisation=links["utilisation"].fillna(0))
-    worst = bottleneck(links)
-    pairs = pd.DataFrame(np.sort(links[["src", "dst"]].to_numpy(str), axis=1), links.index)
-    busier = links["utilisation"].sort_values(ascending=False, kind="stable").index
-    distinct = busier[~pairs.loc[busier].duplicated()]
-    drawn = links.loc[distinct[:_MOST_LINKS].sort_values()]
+    sites, found = study.rows("sites", run).set_index("node"), waiting(study, run)
+    causes = found.causes if found else []
+    blamed_links = [link for cause in causes for link in cause.links]
+    blamed = [ends[0] for cause in causes for ends in cause.ends if len(ends) == 1]
+    links = _undirected(style.need(study.rows("links", run), "links"), blamed_links)
+    # With round-trip times, each site has a link of its own to a gateway that is no node.
+    own = links[~links["dst"].isin(sites.index) | ~links["src"].isin(sites.index)]
+    links = links.drop(own.index)
+    if links["used"].any() and (len(links) > _MOST_LINKS or not own.empty or not has(sites, "longitude")):
+        links = links[links["used"]]
+    drawn = links.head(_MOST_LINKS).sort_index()
     graph = nx.Graph(zip(drawn["src"], drawn["dst"], strict=True))
-    sites = study.rows("sites", run)
-    sites = sites[sites["node"].isin(list(graph))].set_index("node").reindex(list(graph))
+    sites = sites.reindex(list(graph))
     places = _places(graph, sites)
 
-    title = study.title(run)
-    if len(drawn) < len(distinct):
-        title += f", the busiest {len(drawn):,} of {len(distinct):,} links"
-    if worst and len(distinct) > 1 and worst.equals == len(distinct) - 1:
-        title += f"\nNo single bottleneck: every link is {share(worst.utilisation)} used"
-        worst = None
-    if worst:
-        title += f"\nBottleneck: {worst}, {share(worst.utilisation)} of {show(worst.bandwidth, 'bit/s')}"
-    ax = style.axes(ax, title, grid=False)
+    cut = f"the busiest {len(drawn):,} of {len(links):,} links" if len(drawn) < len(links) else ""
+    ax = style.axes(
+        ax, f"{style.joined(study.title(run), cut)}\n{found.headline() if found else ''}", grid=False
+    )
     ax.set(aspect="equal", adjustable="datalim")
     ax.set_axis_off()
-
-    shrink = min(1, (60 / len(graph)) ** 0.5)
-    drawn = drawn.sort_values("utilisation", kind="stable")
-    top = drawn["utilisation"].max() or 1
+    shrink = min(1, (50 / len(graph)) ** 0.5)
+    drawn = drawn.sort_values(["used", "utilisation"], kind="stable")
     segments = [(places[src], places[dst]) for src, dst in zip(drawn["src"], drawn["dst"], strict=True)]
-    widths = shrink * (1 + 2 * drawn["utilisation"].to_numpy() / top)
-    lines = LineCollection(segments, linewidths=widths, cmap=_SHADES, norm=Normalize(0, top))
+    widths = shrink * np.where(drawn["used"], 2.2, 0.5)
+    lines = LineCollection(segments, linewidths=widths, cmap=_SHADES, norm=Normalize(0, 1))
     lines.set_array(drawn["utilisation"].to_numpy())
     ax.add_collection(lines)
+    strip = ax.inset_axes((0.5, -0.03, 0.42, 0.025))
     ax.figure.colorbar(
-        lines, ax=ax, label="Link utilisation", format=lambda used, _: f"{100 * used:.3g}%", shrink=0.75
+        lines, strip, orientation="horizontal", ticks=(0, 0.5, 1), format=lambda used, _: f"{used:.0%}"
+    )
+    strip.text(
+        -0.06,
+        0.5,
+        "Capacity used in the run",
+        ha="right",
+        va="center",
+        size=style.SMALL,
+        transform=strip.transAxes,
     )
 
-    entries = []
     roles = sites["role"].fillna("router").replace("both", "coordinator")
+    star = (roles == "router").sum() == 1 and graph.degree[roles.eq("router").idxmax()] == len(drawn)
+    use = pd.concat([own.set_index(end)["utilisation"] for end in ("src", "dst")])
+    entries: list[Any] = []
     for role, (marker, fill, size) in _ROLES.items():
         if len(members := roles.index[roles == role]):
             x, y = np.array([places[node] for node in members]).T
-            scale = 1 if role == "coordinator" else shrink
-            dots = ax.scatter(x, y, size * scale**2, fill, marker=marker, zorder=3)
-            dots.set(edgecolor=style.INK, linewidth=0.8 * scale)
-            entries.append((Line2D([], [], marker=marker, mfc=fill, mec=style.INK, linestyle=""), role))
-    named = roles.index if len(graph) <= _MOST_NAMES else roles.index[roles == "coordinator"]
-    if worst:
-        (halo,) = ax.plot(*np.transpose([places[worst.src], places[worst.dst]]), color=style.VERMILION)
-        halo.set(linewidth=8, alpha=0.55, solid_capstyle="round", zorder=2 if shrink < 1 else 0)
-        entries.append((halo, "bottleneck"))
-        named = named.union([worst.src, worst.dst])
-    for node in named:
-        label = ax.annotate(
-            node, places[node], (0, 6), textcoords="offset points", ha="center", parse_math=False
-        )
-        label.set(fontsize=style.SMALL if len(named) <= 16 else 6.5, zorder=4)
-        label.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6})
-    ax.margins(0.08)
-    style.legend(ax, entries, **style.UNDERNEATH, ncols=4)
+            fills = fill if own.empty else _SHADES(use[members].to_numpy())
+            scale = shrink**2 if role == "agency" else 1 + 3 * (star and role == "router")
+            ax.scatter(
+                x,
+                y,
+                size * scale,
+                fills,
+                marker=marker,
+                zorder=3,
+                edgecolor=style.INK,
+                linewidth=0.8 * shrink,
+            )
+            name = "switch, where all the links meet" if star and role == "router" else role
+            entries.append((Line2D([], [], marker=marker, mfc=fill, mec=style.INK, linestyle=""), name))
+    halo: Any = {
+        "color": style.VERMILION,
+        "alpha": 0.5,
+        "solid_capstyle": "round",
+        "zorder": 0.5 + 2 * (shrink < 1),
+    }
+    marks = [link for link in blamed_links if set(link) <= places.keys()]
+    for a, b in marks:
+        ax.plot(*np.transpose([places[a], places[b]]), linewidth=8, **halo)
+    blamed = [node for node in blamed if node in places]
+    unmarked = (cause for cause in causes if not any(link in marks for link in cause.links))
+    for node in (node for cause in unmarked for node in cause.nodes if node in blamed):
+        ax.plot(*places[node], marker="o", markersize=15, markeredgewidth=0, **halo)
+    if marks or blamed:
+        entries.append((Line2D([], [], linewidth=7, **halo), "waited for"))
+    ax.margins(0.12)
+    members = roles.index[roles != "router"] if len(graph) > 12 else roles.index
+    leading = [*blamed, *roles.index[roles == "coordinator"]]
+    _name(ax, places, dict.fromkeys([*leading, *(members if len(members) <= _MOST_NAMES else ())]))
+    style.legend_below(ax, entries)
     return ax
+
+
+def _undirected(links: pd.DataFrame, blamed: list[Any]) -> pd.DataFrame:
+    """Each link by its busier direction: those that were waited for, and then the busiest."""
+    src, dst = (links[end].to_numpy(str) for end in ("src", "dst"))
+    links = links.assign(src=np.where(src < dst, src, dst), dst=np.where(src < dst, dst, src))
+    links["blamed"] = pd.MultiIndex.from_frame(links[["src", "dst"]]).isin(
+        [tuple(sorted(each)) for each in blamed]
+    )
+    links = links.assign(
+        utilisation=links["utilisation"].fillna(0), used=links["blamed"] | (links["bytes"] > 0)
+    )
+    ordered = links.sort_values(["blamed", "used", "utilisation"], ascending=False, kind="stable")
+    return ordered.drop_duplicates(["src", "dst"])
+
+
+def _name(ax: Axes, places: dict[str, Any], nodes: Iterable[str]) -> None:
+    """Puts each name on the side of its node where it covers the fewest other names and nodes."""
+    ax.autoscale_view()
+    ax.apply_aspect()
+    dots = ax.transData.transform(np.array(list(places.values())))
+    taken: list[Any] = []
+    centre = np.mean(list(places.values()), axis=0)
+
+    def cost(box: Any) -> float:
+        outside = box.x0 < ax.bbox.x0 or box.x1 > ax.bbox.x1
+        return 5 * box.count_overlaps(taken) + box.count_contains(dots) + 2 * outside
+
+    for node in nodes:
+        label = ax.annotate(
+            shortened(node, 20), places[node], (0, 0), textcoords="offset points", **as_typed(node)
+        )
+        label.set(fontsize=style.SMALL, zorder=4, annotation_clip=False)
+        label.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.4})
+        boxes = {}
+        # Outward first, away from the links.
+        for side in sorted(_SIDES, key=lambda side: np.dot(side[:2], centre - places[node])):
+            label.set(position=(6 * side[0], 6 * side[1]), ha=side[2], va=side[3])
+            boxes[side] = label.get_window_extent().padded(3)
+        side = min(boxes.items(), key=lambda item: cost(item[1]))[0]
+        label.set(position=(6 * side[0], 6 * side[1]), ha=side[2], va=side[3])
+        taken.append(boxes[side])
 
 
 def _places(graph: nx.Graph, sites: pd.DataFrame) -> dict[str, Any]:

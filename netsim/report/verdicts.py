@@ -92,8 +92,8 @@ def _unlike(front: list[Any], field: list[Any]) -> bool:
 
 
 def clearly_better(metric: Metric, ours: float, theirs: float) -> bool:
-    """By 5%. For a share it is two points, or a quarter of the other's shortfall, down to half a point."""
-    if metric.unit == "%":
+    """By 5%. On a scale from 0 to 1 it is two points, or a quarter of the other's shortfall, down to half a point."""
+    if metric.bounds == (0, 1):
         margin = min(0.02, max(0.005, (1 - theirs if metric.rising else theirs) / 4))
     else:
         margin = 0.05 * abs(theirs)

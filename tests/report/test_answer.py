@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from netsim import report
-from netsim.metrics import METRICS
 
 
 def reached(case, seconds, **rest):
@@ -83,16 +82,15 @@ def test_in_a_budget_of_time_the_best_model_wins(made_up):
     assert report.answer(untrained) == ["Nothing was trained, so there is no best model after 10 min."]
 
 
-def test_a_users_metric_may_have_any_name_and_direction(made_up, monkeypatch):
-    own = METRICS["rmse"]._replace(name="score", noun="log-likelihood", rising=True)
-    monkeypatch.setattr("netsim.results.results.measures_of", lambda _: METRICS | {"score": own})
+def test_a_users_metric_may_have_any_name_and_direction(made_up):
     runs = [
         {"case": case, "seed": seed, "until_s": 1, "score": value - seed}
         for case, value in (("worse", -9), ("better", -2))
         for seed in range(2)
     ]
     results = made_up(runs, ["case", "seed"])
-    assert "better was best, with log-likelihood -2.5 (-3 to -2)" in report.answer(results)[0]
+    results.manifest["metrics"] = {"score": True, "loss": None}
+    assert "better was best, with score -2.5 (-3 to -2)" in report.answer(results)[0]
     assert list(report.means(results)["score"]) == [-9.5, -2.5]
 
 

@@ -210,7 +210,7 @@ def choose_metric(points: pd.DataFrame, name: str | None) -> Metric:
 
 
 def metric_axis(ax: Axes, metric: Metric, prefix: str = "Test") -> None:
-    scale(ax.yaxis, f"{prefix} {metric.noun}", metric.unit)
+    scale(ax.yaxis, f"{prefix} {metric.noun}", "target's units" if metric.in_target_units else metric.unit)
     if metric.unit == "%":
         ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.6g}"))
         low, high = ax.get_ylim()

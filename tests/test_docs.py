@@ -93,6 +93,42 @@ def test_the_sign_codec_moves_every_weight_by_the_mean_change(extensions):
     assert list(results.transfers.bytes) == [408, 4 + 13]
 
 
+def test_the_segmentation_example(cli):
+    import netsim
+
+    follow("tasks.md", cli, skip=lambda text: "lora" in text.lower())
+    results = netsim.load("results/segment")
+    assert (results.summary.status[0], results.summary.time_s[0]) == ("reached", pytest.approx(20, rel=0.01))
+    assert results.sites.set_index("node").dice.idxmin() == "turin"
+
+
+def test_the_lora_example(cli, trainings, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    hub, _ = pytest.importorskip("huggingface_hub"), pytest.importorskip("peft")
+    if not isinstance(hub.try_to_load_from_cache("distilbert/distilgpt2", "model.safetensors"), str):
+        pytest.skip("distilbert/distilgpt2 is not in the cache; run the example once to download it")
+    import torch
+
+    import netsim
+
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    for _, file, text in blocks(ROOT / "docs" / "tasks.md"):
+        if file.startswith("lora"):
+            Path(file).write_text(text, encoding="utf-8")
+    results = netsim.run("lora.toml", overrides={"protocol.rounds": 1})
+    example = runpy.run_path("lora.py")
+    ids = torch.tensor([line["labels"] for lines in example["texts"]()[1].values() for line in lines])
+    with torch.no_grad():
+        before = example["adapted"]().eval()(input_ids=ids, labels=ids).loss.exp().item()
+    assert 0.8 * before < results.summary.perplexity[0] < 0.99 * before and len(trainings) == 1
+    adapter = 4 * 6 * 8 * (768 + 3 * 768)
+    assert set(results.transfers.bytes) == {adapter}
+    assert sum(array.nbytes for array in results.model().values()) == adapter
+    # The hub's link is as fast as one site's, so the four downloads share it, and then the uploads.
+    expected = [2 * (4 * 8 * adapter / rate + 0.02) + 4 * 32 / 4000 for rate in (1e6, 1e7, 1e8)]
+    assert results.summary.time_s.tolist() == pytest.approx(expected)
+
+
 def test_the_tutorial(cli):
     import netsim
 

@@ -56,6 +56,8 @@ class Objective:
         if self.task.has_loss:
             return loss_among(outputs)  # type: ignore[return-value]
         scores, truth = self.arranged(self.logits(outputs), targets)
+        if self.task.kind == "classes" and self.task.single:
+            return functional.cross_entropy(scores, truth)
         losses, counts = self.losses(scores, truth), self.counted(scores, truth)
         return losses.sum() / counts.sum().clamp(min=1)
 

@@ -155,6 +155,15 @@ def test_one_product_written_in_several_ways(flops, body):
     assert flops(lambda: nn.Linear(WIDTH, 1), body, STEPS) == (2 * STEPS * WIDTH, 4 * STEPS * WIDTH)
 
 
+def test_roots_are_free(flops):
+    def normalised(layer, sequences):
+        values = layer(sequences).mean(dim=1)
+        return values * values.square().mean(-1, keepdim=True).rsqrt() + values.abs().sqrt()
+
+    products = 2 * STEPS * WIDTH * HIDDEN
+    assert flops(lambda: nn.Linear(WIDTH, HIDDEN), normalised, HIDDEN) == (products, 2 * products)
+
+
 @torch.library.custom_op("netsim_tests::secret", mutates_args=())
 def secret(values: torch.Tensor) -> torch.Tensor:
     return values @ torch.ones(WIDTH, WIDTH)

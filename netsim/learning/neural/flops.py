@@ -18,7 +18,7 @@ aten = torch.ops.aten
 # Torch's own operations that do more than a few steps for each value. The rest are free, like activations.
 _HEAVY = re.compile(
     r"mm(_|$)|mv_$|matmul|conv(?!ert)|rnn|lstm|gru|attention|transformer|(^|_)linear(_|$)|_[cp]dist|_dist$"
-    r"|_fft_|linalg_(?!vector_norm|cross|check|_)|solve|cholesky|qr"
+    r"|_fft_|linalg_(?!vector_norm|cross|check|_)|(?<!re)solve|cholesky|(?<!s)qr"
 )
 _FREE_LIBRARIES = ("prim", "profiler")
 

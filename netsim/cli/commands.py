@@ -2,7 +2,6 @@
 
 import functools
 import io
-import math
 import os
 import shutil
 import sys
@@ -31,7 +30,9 @@ Scenario = Annotated[
 Assignments = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="KEY=VALUE", help="Change one setting. On a swept key it replaces that axis."
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change one setting, or with no VALUE remove it. On a swept key it replaces that axis.",
     ),
 ]
 TimingOnly = Annotated[bool, typer.Option("--timing-only", help="Simulate the times and train nothing.")]
@@ -180,20 +181,20 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results
 @command("plan")
 def plan(scenario: Scenario, assignments: Assignments = None) -> None:
     """Find the least bandwidth, or the best coordinator, upgrade or protocol."""
+    from rich.console import Console
+    from rich.text import Text
+
     from netsim import planning
     from netsim.scenario.validation import as_option
-    from netsim.units import show
 
-    answer = planning.plan(scenario, overrides=_overrides(assignments))
-    shown = answer.trials.head(_MOST_ROWS)
-    rows = [
-        {"tried": t.choice, "time": "" if math.isnan(t.time_s) else show(t.time_s, "s"), "": t.note}
-        for t in shown.itertuples()
-    ]
-    _print_table(rows, len(answer.trials) - len(shown))
+    with Console(stderr=True).status("") as status:
+        answer = planning.plan(
+            scenario, overrides=_overrides(assignments), watch=lambda text: status.update(Text(text))
+        )
+    _print_table(answer.rows()[:_MOST_ROWS], len(answer.trials) - _MOST_ROWS)
     _say(answer.sentences)
     if answer.overrides:
-        options = (as_option(key, value) for key, value in answer.overrides.items() if value is not None)
+        options = (as_option(key, value) for key, value in answer.overrides.items())
         print("To run it, add:", *(f"--set {_quoted(option)}" for option in options))
 
 
@@ -244,7 +245,7 @@ def _print_table(rows: Sequence[Mapping[Any, str]], left_out: int) -> None:
     widths = {name: max(map(cell_len, [*name.split(), *(row[name] for row in rows)])) for name in rows[0]}
     gap = 2 if sum(widths.values()) + 2 * len(widths) <= _terminal_width() else 1
     columns = (
-        Column(name, width=width, justify="right" if index else "left")
+        Column(name, width=width, justify="right" if index and name else "left")
         for index, (name, width) in enumerate(widths.items())
     )
     table = Table(*columns, box=None, padding=(0, 0, 0, gap), pad_edge=False)

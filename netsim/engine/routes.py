@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from netsim.engine.specs import Link, RateTrace, Target
 from netsim.errors import InputError, RunError
-from netsim.seeds import derive_seed
+from netsim.seeds import hashed
 
 if TYPE_CHECKING:
     import networkx
@@ -201,7 +201,7 @@ class Router:
             if not self._is_bridge(hop) and self._gateway not in (hop.src, hop.dst):
                 # Whole picoseconds make 0.1 + 0.2 tie with 0.3. The lowest bits, a hash of the link's ends,
                 # leave one shortest path, the same whichever end a search starts from.
-                tie_break = derive_seed(0, "route", *sorted((hop.src, hop.dst)))
+                tie_break = hashed(0, "route", *sorted((hop.src, hop.dst)))
                 weight = (round(hop.link.latency * 1e12) << 128) + (1 << 96) + tie_break
                 core.add_edge(hop.src, hop.dst, weight=weight)
         return core

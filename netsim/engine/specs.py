@@ -69,6 +69,15 @@ class Link(NamedTuple):
     b_to_a_trace: RateTrace | None = None
     buffer: Buffer | None = None
 
+    def faster(self, factor: float) -> "Link":
+        forth, back = (
+            trace and trace._replace(rates=tuple(factor * rate for rate in trace.rates))
+            for trace in (self.a_to_b_trace, self.b_to_a_trace)
+        )
+        return self._replace(
+            a_to_b=factor * self.a_to_b, b_to_a=factor * self.b_to_a, a_to_b_trace=forth, b_to_a_trace=back
+        )
+
 
 Target = str | tuple[str, str]
 """A node, or the link between two."""
@@ -100,8 +109,6 @@ class Tcp(NamedTuple):
     streams: int = 1
     server: str | None = None
     """A node that the others dial. Elsewhere, the first to send does."""
-    luck: int = 0
-    """Another number gives TCP other draws under the same seed."""
     patience: int = 1024
     """The round trips that a transfer must have had, and have left, to be stepped over."""
 

@@ -1,14 +1,16 @@
 """Inverse questions, answered by searching over simulations that share their training."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from netsim.errors import InputError
+from netsim.planning.answers import Plan
 from netsim.planning.bandwidth import least_bandwidth
-from netsim.planning.rankings import best_coordinator, best_protocol, best_upgrade
-from netsim.planning.trials import Plan, Trials
+from netsim.planning.rankings import best_coordinator, best_upgrade
+from netsim.planning.rivals import best_protocol
+from netsim.planning.trials import Trials
 from netsim.scenario.reading import ScenarioLike, read_source
-from netsim.scenario.sweep import expand
+from netsim.scenario.sweep import expand, without_sweep
 from netsim.study.points import read_study
 
 __all__ = ["Plan", "plan"]
@@ -21,19 +23,20 @@ _SEARCHES = {
 }
 
 
-def plan(scenario: ScenarioLike, *, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Answer the question in the scenario's `[plan]` table."""
-    overrides = dict(overrides or {})
-    source = read_source(scenario)
-    swept = "sweep" in source.table and len(expand(source.table, overrides)) > 1
-    overrides = {"sweep": {}} | overrides if swept else overrides
+def plan(
+    scenario: ScenarioLike,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    watch: Callable[[str], object] = lambda _: None,
+) -> Plan:
+    """Answer the question in the scenario's `[plan]` table. `watch` is told of each simulation as it starts."""
+    table, swept = read_source(scenario).table, False
     try:
-        network = expand(source.table, overrides)[0].table.get("network")
+        overrides, swept = without_sweep(table, overrides or {})
+        network = expand(table, overrides)[0].table.get("network")
         # A plan sizes a real network.
-        real = (
-            {"network.transport": "tcp"} if isinstance(network, dict) and "transport" not in network else {}
-        )
-        study = read_study(scenario, overrides | real)
+        real = isinstance(network, dict) and "transport" not in network
+        study = read_study(scenario, overrides | ({"network.transport": "tcp"} if real else {}))
     except InputError as error:
         hint = ". A plan leaves [sweep] aside; to plan for one point, --set each swept key, and case=LABEL"
         raise InputError(f"{error}{hint if swept else ''}") from error.__cause__
@@ -46,13 +49,13 @@ def plan(scenario: ScenarioLike, *, overrides: Mapping[str, Any] | None = None) 
     if study.points[0].scenario.protocol is None:
         raise InputError(f"{label}: a plan needs a [protocol]")
     try:
-        answer = _SEARCHES[question.find](Trials(study), question)
+        trials = Trials(study, question, watch)
+        trials.base.layout.require_nodes(filter(None, [question.site]), "plan.site")
+        answer = _SEARCHES[question.find](trials)
     except InputError as error:
         raise InputError(f"{label}: {error}") from error.__cause__
     if real:
         answer.sentences.append('Times are over Linux\'s TCP; network.transport = "ideal" leaves it out.')
-        answer.overrides = answer.overrides and real | answer.overrides
     if swept:
         answer.sentences.append("That is for the scenario without its [sweep].")
-        answer.overrides = answer.overrides and {"sweep": {}} | answer.overrides
     return answer

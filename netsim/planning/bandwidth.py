@@ -1,81 +1,101 @@
-"""The least bandwidth that meets a deadline."""
+"""The least bandwidth that meets a goal."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
-from netsim.errors import InputError, suggest
-from netsim.planning.trials import LUCKS, Plan, Trial, Trials, as_table
-from netsim.scenario.plan import PlanSettings
+from netsim.errors import InputError
+from netsim.network import SiteLink
+from netsim.planning.answers import (
+    Plan,
+    aim,
+    answer,
+    behind,
+    conditions,
+    figures,
+    how_often,
+    shortfall,
+    worst,
+)
+from netsim.planning.options import Option
+from netsim.planning.trials import Overrides, Trials
 from netsim.scenario.sweep import join_key
 from netsim.units import show
 
-_LEAST, _UNLIMITED = 1.0, 1e18
+_LEAST, _USUAL, _UNLIMITED = 1.0, 1e6, 1e18
 _MARGIN = 0.98
-_MOST_RAISES = 24
+_HOPELESS = 10
+"""A run is stopped at this many times the deadline."""
+_OTHER_RATES = ("trace", *(f"{way}{form}" for way in SiteLink.directions for form in ("", "_trace")))
 
 
-def least_bandwidth(trials: Trials, question: PlanSettings) -> Plan:
-    if question.within is None:
-        raise InputError('plan.find = "bandwidth" needs a deadline, such as within = "24 h"')
-    within, tried = question.within, dict[float, Trial]()
-    keys, frozen = _keys(trials, question.site)
-    where = f"at {question.site}" if question.site else "on every link that network.bandwidth sets"
-    goal = f"{trials.goal} within {show(within, 's')}"
-
-    def settings(rate: float) -> dict[str, Any]:
-        return frozen | dict.fromkeys(keys, show(rate, "bit/s"))
-
-    def meets(rate: float) -> bool:
-        if rate not in tried:
-            tried[rate] = trials.time(trials.with_settings(settings(rate)))
-        return tried[rate].seconds <= within
-
-    def answer(sentences: list[str], rate: float | None = None) -> Plan:
-        names = {rate: "unlimited" if rate == _UNLIMITED else show(rate, "bit/s") for rate in sorted(tried)}
-        noted = {
-            names[r]: tried[r] if meets(r) else tried[r]._replace(note=tried[r].note or "too late")
-            for r in names
-        }
-        return Plan(sentences, as_table(noted), rate, settings(rate) if rate else {})
-
-    if (
-        trials.with_settings(settings(_LEAST)).layout.links
-        == trials.with_settings(settings(_UNLIMITED)).layout.links
-    ):
+def least_bandwidth(trials: Trials) -> Plan:
+    question = trials.question
+    if question.within is None and question.utilisation is None:
+        raise InputError('plan.find = "bandwidth" needs a goal, such as within = "24 h" or utilisation = 0.9')
+    key, others = _keys(trials)
+    if len({tuple(trials.variant(others | {key: f"{r} bit/s"})[1].layout.links) for r in (1, 2e17)}) == 1:
         raise InputError(
             'every link has a rate of its own, so network.bandwidth sets none; name a plan.site, or find = "upgrade"'
         )
-    if not meets(_UNLIMITED):
-        return answer([f"No bandwidth {where} is enough to {goal}.", _why_not(tried[_UNLIMITED], within)])
-    low, high = 1e6, 1e6
-    while not meets(high):
-        low, high = high, high * 10
+    unlimited = Option(trials, "unlimited", others | {key: f"{_UNLIMITED:g} bit/s"})
+    tried, own = {_UNLIMITED: unlimited}, trials.seeds[0]
+    # The search runs on the few seeds that have proved hardest, and only its result on all of them.
+    hardest = trials.seeds[: trials.spare + 1]
+
+    def enough(rate: float, seeds: list[int] = hardest) -> bool:
+        if rate not in tried:
+            tried[rate] = Option(trials, show(rate, "bit/s"), others | {key: show(rate, "bit/s")}, unlimited)
+        option = tried[rate]
+        for seed in seeds:
+            option.under(seed, (question.within or math.inf) * _HOPELESS if option.reference else math.inf)
+            if option.misses or (own in option.missed and own not in unlimited.missed):
+                hardest[:] = dict.fromkeys([*option.missed, *hardest])
+                return False
+        return True
+
+    def result(sentences: list[str], rate: float | None = None) -> Plan:
+        return answer(sentences, [tried[each] for each in sorted(tried)], tried[rate or _UNLIMITED], rate)
+
+    where = f"at {question.site}" if question.site else "on every link that network.bandwidth sets"
+    floor, margin = _LEAST, 0.01
     while True:
-        while meets(low):
-            if low <= _LEAST:
-                return answer([f"Any bandwidth {where} will {goal}: the run does not depend on it."], low)
-            low, high = max(_LEAST, _rounded(low / 10)), low
+        if not enough(_UNLIMITED):
+            goal = aim(trials) + conditions(trials) + how_often(unlimited.complete())
+            return result([f"No bandwidth {where} is enough to {goal}.", *_why_not(unlimited)])
+        rate = _least(enough, floor)
+        if trials.spare:
+            tried[rate].complete()
+        if enough(rate, trials.seeds):
+            break
+        # Over TCP each rate is a new draw, and creeping up by a digit at a time would stop at a lucky one.
+        margin *= 2 if rate == floor else 1
+        floor = min(_rounded(rate * (1 + margin)), _UNLIMITED)
+    best = tried[rate]
+    goal = aim(trials) + conditions(trials) + how_often(best)
+    if rate == _LEAST:
+        return result([f"Any bandwidth {where} will {goal}, even {best.name}.", *behind(best)], rate)
+    sentences = [f"{best.name} {where} is the least that will {goal}.", figures(best)]
+    if (below := tried[max(each for each in tried if each < rate)]).fails:
+        sentences.append(f"At {below.name} the run misses its goal: {worst(below)[1]}.")
+    return result([*sentences, *behind(best)], rate)
+
+
+def _least(enough: Callable[[float], bool], floor: float) -> float:
+    low = high = _USUAL if floor == _LEAST else floor
+    step = 10 if floor == _LEAST else 1.1
+    while high < _UNLIMITED and not enough(high):
+        low, high, step = high, min(_rounded(high * step), _UNLIMITED), min(10, step**2)
+    while True:
+        while enough(low):
+            if low <= floor:
+                return low
+            low, high = max(floor, _rounded(low / 10)), low
         while low < (middle := _rounded(math.sqrt(low * high))) < high:
-            low, high = (low, middle) if meets(middle) else (middle, high)
+            low, high = (low, middle) if enough(middle) else (middle, high)
         # Under a deadline or a quorum, time need not fall as bandwidth rises, so look just below too.
-        low = _rounded(high * _MARGIN)
-        if not meets(low):
-            break
-    # Over TCP, the least rate that one run gets by with is a matter of luck.
-    for step in range(_MOST_RAISES + 1):
-        if meets(high):
-            tried[high] = trials.slowest(trials.with_settings(settings(high)), tried[high], within)
-        if meets(high):
-            break
-        if step == _MOST_RAISES:
-            return answer(
-                [f"No bandwidth {where} is sure to {goal}: TCP's times vary too much from run to run."]
-            )
-        high = _rounded(high * 1.05 ** (1 + step // 4))
-    took = show(tried[high].seconds, "s") + (
-        f" in the slowest of {LUCKS} runs" if trials.base.layout.tcp else ""
-    )
-    return answer([f"{show(high, 'bit/s')} {where} is the least that will {goal}. It takes {took}."], high)
+        low = max(floor, _rounded(high * _MARGIN))
+        if not enough(low):
+            return high
 
 
 def _rounded(rate: float) -> float:
@@ -83,38 +103,36 @@ def _rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def _keys(trials: Trials, site: str | None) -> tuple[list[str], dict[str, Any]]:
-    """The keys that the search sets, and the derived defaults that it holds still."""
-    layout, scenario = trials.base.layout, trials.scenario
-    table: Any = scenario.network
-    prefix: tuple[str, ...] = ("network",)
-    frozen = {}
-    if site is not None:
-        if site not in layout.nodes:
-            raise InputError(f"plan.site = {site!r} is not in the network; {suggest(site, layout.nodes)}")
-        hub = layout.coordinator if layout.star and layout.coordinator not in layout.agencies else None
-        if site == hub:
-            return ["network.hub_bandwidth"], {}
-        if hub and scenario.network.hub_bandwidth is None:
-            frozen["network.hub_bandwidth"] = f"{layout.describe(hub)['uplink_bps']:.15g} bit/s"
-        table, prefix = scenario.agencies.site.get(site), ("agencies", "site", site)
-    directions = [key for key in ("uplink", "downlink") if getattr(table, key, None) is not None]
-    return [
-        join_key((*prefix, key))
-        for key in (directions if len(directions) == 2 else ["bandwidth", *directions])
-    ], frozen
+def _keys(trials: Trials) -> tuple[str, Overrides]:
+    """The key that the search sets, and what else must be removed or held still."""
+    scenario, site, layout = trials.scenario, trials.question.site, trials.base.layout
+    hub = layout.coordinator if layout.star and layout.coordinator not in layout.agencies else None
+    if site is not None and site == hub:
+        return "network.hub_bandwidth", {}
+    table = scenario.agencies.site.get(site) if site else scenario.network
+    prefix = ("agencies", "site", site) if site else ("network",)
+    others: Overrides = (
+        {join_key((*prefix, key)): None for key in table.given(*_OTHER_RATES)} if table else {}
+    )
+    if site and hub and scenario.network.hub_bandwidth is None:
+        rate = trials.variant({"upgrade": []})[1].layout.describe(hub)["uplink_bps"]
+        others["network.hub_bandwidth"] = f"{rate:.15g} bit/s"
+    return join_key((*prefix, "bandwidth")), others
 
 
-def _why_not(best: Trial, within: float) -> str:
-    if math.isinf(best.seconds):
-        return f"Even with no limit there, the run misses its goal: {best.note}."
-    site, computing = best.busiest
-    rest = (
-        "computing alone is past the deadline"
-        if computing > within
-        else "the rest is latency, any loss, other links and waiting"
-    )
-    return (
-        f"Even with no limit there it takes {show(best.seconds, 's')}. "
-        f"{site} computes for {show(computing, 's')} of that, and {rest}."
-    )
+def _why_not(unlimited: Option) -> list[str]:
+    sentences = list(shortfall(unlimited, "Even with no limit there"))
+    trial, within = unlimited.results[worst(unlimited)[0]], unlimited.trials.question.within or math.inf
+    site, computing = trial.busiest
+    if within < trial.time_s < math.inf:
+        rest = (
+            "computing alone is past the deadline"
+            if computing > within
+            else "the rest is latency, any loss, other links and waiting"
+        )
+        why = f"It takes {show(trial.time_s, 's')}. {site} computes for {show(computing, 's')} of that, and {rest}."
+        sentences.insert(1, why)
+    elif trial.utilisation is not None:
+        why = f"The sites compute for {trial.utilisation:.1%} of it, and wait for latency, other links or each other."
+        sentences.insert(1, why)
+    return sentences

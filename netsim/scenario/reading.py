@@ -1,6 +1,7 @@
 """Where a scenario comes from: a file, a bundled name or a dict."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,11 +74,12 @@ def _line(path: Path, error: tomllib.TOMLDecodeError) -> str:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """`KEY=VALUE` from the command line. The value is TOML, or else plain text such as `10 Mbit/s`."""
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
+    """`KEY=VALUE` from the command line. The value is TOML, plain text such as `10 Mbit/s`, or nothing."""
+    parts = re.fullmatch(r'((?:"(?:\\.|[^"\\])*"|[^="])+)=(.*)', text, re.DOTALL)
+    if not parts or not parts[1].strip():
         raise InputError(f'--set {text}: write KEY=VALUE, such as --set "network.bandwidth=1 Mbit/s"')
+    key, value = parts.groups()
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
-        return key.strip(), value.strip()
+        return key.strip(), value.strip() or None

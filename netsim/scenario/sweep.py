@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,7 +15,7 @@ from netsim import units
 from netsim.errors import InputError, suggest
 from netsim.protocols import takes_key
 from netsim.scenario.reading import Table
-from netsim.scenario.validation import as_typed, describe
+from netsim.scenario.validation import as_typed, describe, toml_key
 from netsim.settings import Keyword, Settings
 
 MOST_POINTS = 100_000
@@ -91,9 +92,12 @@ def resolved(table: Table, overrides: Mapping[str, Any]) -> Table:
     if not specs:
         return expand(table, overrides)[0].table
     # As axes of one value, the overrides reach the tables that cases replace.
-    sweep = {join_key(key): spec for key, spec in specs.items()} | {
-        join_key(key): [value] for key, value in fixed.items()
-    }
+    sweep = {join_key(key): spec for key, spec in specs.items()}
+    for key, value in fixed.items():
+        if value is None:
+            base = assign(base, key, None)
+        else:
+            sweep[join_key(key)] = [value]
     if "case" in sweep:
         sweep["case"] = [
             {k: v for k, v in case.items() if split_key(k) not in fixed} for case in sweep["case"]
@@ -101,8 +105,20 @@ def resolved(table: Table, overrides: Mapping[str, Any]) -> Table:
     return base | {"sweep": sweep}
 
 
+def without_sweep(table: Table, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """Plain overrides for the case and the values that these narrow a sweep to, and whether any axis is left aside."""
+    _, specs, fixed = _separate(table, overrides)
+    first, *others = expand(table, overrides)
+    axes = {key: value for key, value in first.axes.items() if len(_values(key, specs[key])) == 1}
+    chosen = axes | (first.case if all(other.label == first.label for other in others) else {}) | fixed
+    off: Table = {"sweep": {}} if specs or "sweep" in table else {}
+    return off | {join_key(key): value for key, value in chosen.items()}, bool(others)
+
+
 def join_key(key: Key) -> str:
-    return ".".join(f'"{part}"' if "." in part else part for part in key)
+    if any(re.search(r'[."=]', part) for part in key):
+        return ".".join(map(toml_key, key))
+    return ".".join(key)
 
 
 def _separate(table: Table, overrides: Mapping[str, Any]) -> tuple[Table, dict[Key, Any], dict[Key, Any]]:
@@ -184,11 +200,13 @@ def split_key(text: str) -> Key:
 
 
 def assign(table: Any, key: Key, value: Any, _done: Key = ()) -> Any:
-    """A copy of `table` with `key` set. A number in the key counts from 1 along a list."""
+    """A copy of `table` with `key` set, or removed by None. A number in the key counts from 1 along a list."""
     if not key:
         return value
     head, rest, done = key[0], key[1:], (*_done, key[0])
     if isinstance(table, dict):
+        if value is None and not rest and head in table:
+            return {name: item for name, item in table.items() if name != head}
         return table | {head: assign(table.get(head, {}), rest, value, done)}
     if isinstance(table, list) and head.isdigit() and 1 <= int(head) <= len(table):
         return [

@@ -6,7 +6,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from netsim.engine import Link, RateTrace
 from netsim.errors import InputError, suggest
 from netsim.federation import Setup
 from netsim.settings import Name, Settings
@@ -41,19 +40,8 @@ def upgraded(setup: Setup, upgrades: Sequence[Upgrade]) -> Setup:
 
 
 def _faster_link(setup: Setup, ends: list[str], factor: float) -> Setup:
-    def scaled(trace: RateTrace | None) -> RateTrace | None:
-        return trace and trace._replace(rates=tuple(rate * factor for rate in trace.rates))
-
-    def faster(link: Link) -> Link:
-        return link._replace(
-            a_to_b=link.a_to_b * factor,
-            b_to_a=link.b_to_a * factor,
-            a_to_b_trace=scaled(link.a_to_b_trace),
-            b_to_a_trace=scaled(link.b_to_a_trace),
-        )
-
     layout, (a, b) = setup.layout, ends
-    links = [faster(link) if {link.a, link.b} == {a, b} else link for link in layout.links]
+    links = [link.faster(factor) if {link.a, link.b} == {a, b} else link for link in layout.links]
     if all(new is old for new, old in zip(links, layout.links, strict=True)):
         layout.require_nodes([a], "upgrade.link")
         others = [link.b if link.a == a else link.a for link in links if a in (link.a, link.b)]

@@ -1,6 +1,7 @@
 """From a raw table to a `Scenario`, or to one message that names the key, the value and the mend."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,18 @@ def as_typed(value: Any, limit: int = 80) -> str:
 
 def as_option(key: str, value: Any) -> str:
     """KEY=VALUE as `--set` reads it."""
+    plain = value is None or (isinstance(value, str) and parse_assignment(f"key={value}")[1] == value)
+    return f"{key}={value or '' if plain else _inline(value)}"
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _inline(name)
+
+
+def _inline(value: Any) -> str:
+    """TOML on one line, which tomli-w does not write."""
     if isinstance(value, dict):
-        return f"{key}={{{', '.join(f'{name} = {json.dumps(item)}' for name, item in value.items())}}}"
-    plain = isinstance(value, str) and parse_assignment(f"key={value}")[1] == value
-    return f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}"
+        return "{" + ", ".join(f"{toml_key(name)} = {_inline(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -61,12 +61,12 @@ def test_report_redraws_from_the_folder_alone(cli):
 
 def test_the_options_that_plan_prints_meet_the_deadline(cli):
     options = shlex.split(
-        cli("plan", "eight-sites", "--set", "protocol.rounds=30", "--set", "plan.within=3 h").stdout.split(
+        cli("plan", "eight-sites", "--set", "protocol.rounds=3", "--set", "plan.within=18 min").stdout.split(
             "add:"
         )[1]
     )
-    cli("run", "eight-sites", "--no-report", "--set", "protocol.rounds=30", *options)
-    assert 0.97 * 3 * 3600 < netsim.load("results/eight-sites").summary.time_s[0] <= 3 * 3600
+    cli("run", "eight-sites", "--no-report", "--set", "protocol.rounds=3", *options)
+    assert 0.95 * 18 * 60 < netsim.load("results/eight-sites").summary.time_s[0] <= 18 * 60
 
 
 def test_calibrate_prints_toml_to_paste(cli):

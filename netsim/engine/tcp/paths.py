@@ -39,7 +39,7 @@ class Paths:
 
         A negative number is that of a connection for one message at a time.
         """
-        seed = derive_seed(self._seed + self._settings.luck, "tcp", route.src, route.dst, number)
+        seed = derive_seed(self._seed, "tcp", route.src, route.dst, number)
         connection = self._fresh(route, seed, now)
         if self._settings.keep_connections and number >= 0:
             ends = min(route.src, route.dst), max(route.src, route.dst), number

@@ -142,16 +142,6 @@ def _at_sites(rates: dict[str, Any], suspects: Suspects, double: Callable[[Any],
     return rates | {site: double(rates[site]) for site in chosen}
 
 
-def _wider(link: Link) -> Link:
-    forth, back = (
-        trace and trace._replace(rates=tuple(2 * rate for rate in trace.rates))
-        for trace in (link.a_to_b_trace, link.b_to_a_trace)
-    )
-    return link._replace(
-        a_to_b=2 * link.a_to_b, b_to_a=2 * link.b_to_a, a_to_b_trace=forth, b_to_a_trace=back
-    )
-
-
 def _unlimited(link: Link) -> Link:
     return link._replace(a_to_b=math.inf, b_to_a=math.inf, a_to_b_trace=None, b_to_a_trace=None)
 
@@ -299,7 +289,7 @@ def _seconds_computing(world: World, usage: Run) -> Strains:
 _KINDS = (
     Kind("traffic", _without_traffic, removes=1),
     Kind("outage", _without_outages, _seconds_out, removes=1),
-    Kind("bandwidth", _on_links(_wider), _of_links(_seconds_to_carry)),
+    Kind("bandwidth", _on_links(lambda link: link.faster(2)), _of_links(_seconds_to_carry)),
     Kind("processing", _faster_processing, _seconds_processing),
     Kind("window", _larger_window),
     Kind("loss", _on_links(lambda link: link._replace(loss=0.0)), _of_links(lambda hop, _: hop.link.loss), 1),

@@ -9,7 +9,7 @@ import numpy as np
 
 from netsim.errors import Diverged, InputError, suggest
 
-COMPRESSORS = ("float16", "int8", "top-k")
+COMPRESSORS = ("float16", "int8", "int4", "top-k")
 
 
 class Codec:
@@ -56,23 +56,29 @@ class Float16(Codec):
         return _narrow(values, np.float16)
 
 
-class Int8(Codec):
-    """A byte per value, with a float32 scale per block so that one large value blurs only its own block."""
+@dataclass(frozen=True)
+class Integers(Codec):
+    """So many `bits` per value, with a float32 scale per block so that a large value blurs only its own block."""
 
+    bits: int
     BLOCK = 256
-    LEVELS = 127
+
+    @property
+    def levels(self) -> int:
+        """On each side of zero."""
+        return 2 ** (self.bits - 1) - 1
 
     def size(self, count: int) -> int:
-        return count + 4 * math.ceil(count / self.BLOCK)
+        return math.ceil(count * self.bits / 8) + 4 * math.ceil(count / self.BLOCK)
 
     def encode(self, values: np.ndarray, random: Any) -> tuple[np.ndarray, np.ndarray]:
         blocks = np.pad(_narrow(values, np.float32), (0, -len(values) % self.BLOCK)).reshape(-1, self.BLOCK)
         scales = np.abs(blocks).max(axis=1, keepdims=True)
-        return np.rint(blocks / np.where(scales, scales, 1) * self.LEVELS), scales
+        return np.rint(blocks / np.where(scales, scales, 1) * self.levels), scales
 
     def decode(self, message: Any, count: int) -> np.ndarray:
         levels, scales = message
-        return (levels / self.LEVELS * scales).ravel()[:count]
+        return (levels / self.levels * scales).ravel()[:count]
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,7 @@ def compressor(name: str, keep: float | None = None) -> Codec:
         return TopK(keep)
     if keep is not None:
         raise InputError(f"`keep` belongs to `top-k` compression, not `{name}`; remove it")
-    return Float16() if name == "float16" else Int8()
+    return Float16() if name == "float16" else Integers(int(name.removeprefix("int")))
 
 
 def _narrow(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Additively homomorphic encryption of flat vectors, whatever the scheme.
+"""Encryption of flat vectors, whatever the scheme.
 
-Agencies share a `SecretKey`. The coordinator has a `PublicKey`, which can only add. Keys and noise come from
+Agencies share a `SecretKey`. The coordinator has a `PublicKey`, which can at most add. Keys and noise come from
 the libraries' secure generators and never from the scenario's seed; charged sizes are fixed, so simulated
 times do not depend on them.
 """
@@ -67,7 +67,7 @@ class SecretKey(ABC):
     def _encrypt(self, values: np.ndarray) -> bytes: ...
 
     @abstractmethod
-    def _decrypt(self, block: bytes, terms: int) -> list[float]: ...
+    def _decrypt(self, block: bytes, terms: int) -> list[float] | np.ndarray: ...
 
 
 class PublicKey(ABC):
@@ -99,6 +99,7 @@ class Scheme(ABC):
     public_key_size: ClassVar[int]
     rates: ClassVar[Rates]
     precision: ClassVar[float] = PRECISION
+    additive: ClassVar[bool] = True
 
     def require(self) -> None:
         for module in self.modules:
@@ -110,8 +111,8 @@ class Scheme(ABC):
                     'in the netsim folder, run pip install ".[encryption]", or use --timing-only'
                 ) from error
 
-    def size(self, count: int) -> int:
-        """The bytes of `count` encrypted values. In both schemes a sum weighs as much as one term."""
+    def size(self, count: int, plain_size: float = 0) -> float:
+        """The bytes of `count` encrypted values. A sum weighs as much as one term."""
         return math.ceil(count / self.slots) * self.block_size
 
     def keys(self) -> tuple[SecretKey, PublicKey]:
@@ -124,9 +125,10 @@ class Scheme(ABC):
         values, terms = stream(0, "encryption rates").standard_normal(4 * self.slots), 10
         ciphertext = secret.encrypt(values)
         plain_bytes = 4 * len(values)
+        adding = _calls_per_second(lambda: public.add([ciphertext] * terms)) if self.additive else 0
         return Rates(
             plain_bytes * _calls_per_second(lambda: secret.encrypt(values)),
-            plain_bytes * terms * _calls_per_second(lambda: public.add([ciphertext] * terms)),
+            plain_bytes * terms * adding or self.rates.add,
             plain_bytes * _calls_per_second(lambda: secret.decrypt(ciphertext)),
         )
 

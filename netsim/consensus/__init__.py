@@ -16,4 +16,4 @@ from netsim.consensus.convergence import (
     relative_error,
     spectral_gap,
 )
-from netsim.consensus.strategies import STRATEGIES, edge_weights, weights
+from netsim.consensus.strategies import STRATEGIES, edge_weights, weights, weights_of

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from netsim.consensus.convergence import convergence_factor
 from netsim.consensus.edges import Edges
 from netsim.consensus.fastest import fastest, link_seconds
 from netsim.consensus.optimal import optimal
@@ -61,6 +63,29 @@ def edge_weights(
         case "fastest":
             return fastest(edges, link_seconds(graph, message_size), accelerated).copy()
     raise InputError(f"unknown weights `{strategy}`; {suggest(str(strategy), STRATEGIES)}")
+
+
+def weights_of(graph: nx.Graph, W: ArrayLike) -> np.ndarray:
+    """Each edge's weight in a matrix of one's own, which must lead every node to the average."""
+    edges, matrix = Edges.of(graph), np.asarray(W.toarray() if hasattr(W, "toarray") else W, float)
+    if matrix.shape != (len(graph), len(graph)) or not np.isfinite(matrix).all():
+        raise InputError(
+            f"W must be {len(graph)} by {len(graph)} finite numbers; its shape is {matrix.shape}"
+        )
+    per_edge, names = matrix[tuple(edges.ends.T)], list(graph)
+    strangers = (edges.laplacian(np.ones(len(edges))) == 0) & ~np.eye(len(graph), dtype=bool)
+    for gaps, problem in (
+        (matrix * strangers, "{0} gives a weight to {1}, which is not its neighbour"),
+        (matrix - matrix.T, "{0} and {1} weigh each other differently, and W must be symmetric"),
+        (np.diag(matrix.sum(axis=1) - 1), "the weights of {0} do not add up to 1"),
+    ):
+        if len(wrong := np.argwhere(np.abs(gaps) > 1e-6)):
+            raise InputError(problem.format(*(names[index] for index in wrong[0])))
+    if (factor := convergence_factor(np.eye(len(graph)) - edges.laplacian(per_edge))) > 1 - 1e-12:
+        raise InputError(
+            f"the nodes would never agree: W's convergence factor is {factor:.6g}, and must be below 1"
+        )
+    return per_edge
 
 
 def max_degree(edges: Edges) -> np.ndarray:

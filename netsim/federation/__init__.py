@@ -1,6 +1,7 @@
 """The sites, values and transfers that a protocol is written with. These names are all that it may use."""
 
 from netsim.federation.availability import until_up
+from netsim.federation.collecting import Answers
 from netsim.federation.federation import Federation
 from netsim.federation.processes import Process
 from netsim.federation.protocol import (
@@ -10,6 +11,7 @@ from netsim.federation.protocol import (
     LocalTraining,
     ProtocolSettings,
     Rounds,
+    choice_or_function,
 )
 from netsim.federation.releases import check_exchange, exchange, pool_data
 from netsim.federation.setup import Setup, Stage

@@ -1,6 +1,6 @@
 """Waiting for agencies to be up, and not waiting for those that stay out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from simpy import Event
@@ -10,16 +10,17 @@ from netsim.federation.processes import Process
 from netsim.federation.sites import Site
 
 
-def until_up(fed: Federation, needed: int) -> Process:
+def until_up(fed: Federation, needed: int, among: Sequence[Site] | None = None) -> Process:
     """Wait until so many agencies are up."""
 
     def probe(agency: Site) -> Process:
         # A message, and not a look at each change, so that a wait with no end is reported with its cause.
         yield fed.coordinator.transmit(agency, 0, "probe")
 
-    needed = min(needed, len(fed.agencies))
-    while short := needed - len(list(islice((a for a in fed.agencies if fed.is_up(a)), needed))):
-        yield fed.gather((probe(agency) for agency in fed.agencies if not fed.is_up(agency)), quorum=short)
+    agencies = fed.agencies if among is None else among
+    needed = min(needed, len(agencies))
+    while short := needed - len(list(islice(filter(fed.is_up, agencies), needed))):
+        yield fed.gather((probe(agency) for agency in agencies if not fed.is_up(agency)), quorum=short)
 
 
 def all_that_are_up(fed: Federation, events: Mapping[Site, Event]) -> Event:
@@ -37,7 +38,7 @@ def all_that_are_up(fed: Federation, events: Mapping[Site, Event]) -> Event:
     def watch(site: Site, event: Event) -> Process:
         while not event.processed:
             was_out = is_out(site)
-            yield event | (fed.wait(patience) if was_out else fed._run.simulation.next_outage_change())
+            yield event | (fed.wait(patience) if was_out else fed.next_outage_change())
             if was_out and is_out(site):
                 return
 

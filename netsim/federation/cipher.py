@@ -7,18 +7,14 @@ from typing import Any
 from netsim import codecs
 from netsim.federation.protocol import Encryption
 from netsim.federation.runtime import Runtime
-from netsim.federation.values import CIPHERTEXT, Form, Value, maker
+from netsim.federation.values import CIPHERTEXT, Ciphertext, Form, Value, maker
 
 
 class Cipher:
     def __init__(self, run: Runtime, settings: Encryption) -> None:
         self._run, self.scheme = run, codecs.scheme(settings.encryption)
-        given = (settings.encrypt_rate, settings.add_rate, settings.decrypt_rate)
-        self._rates = codecs.Rates(
-            *(rate or usual for rate, usual in zip(given, self.scheme.rates, strict=True))
-        )
+        self._rates = settings.rates(self.scheme.rates)
         self._all_samples = sum(run.setup.trainers.values()) or 1
-        self._kinds: dict[int, str | None] = {}  # of what each ciphertext holds, by serial number
         self._decrypted: tuple[Value, Value] | None = None
 
     @cached_property
@@ -29,7 +25,7 @@ class Cipher:
         return 4 * self._run.models.blueprint.charged(value.length) / getattr(self._rates, work)
 
     def size(self, value: Value) -> float:
-        return self.scheme.size(self._run.models.blueprint.charged(value.length))
+        return self.scheme.size(self._run.models.blueprint.charged(value.length), value.size)
 
     def encrypt(self, site: str, value: Value) -> Value:
         weight = value.samples or 1
@@ -40,23 +36,25 @@ class Cipher:
 
         form = Form(CIPHERTEXT, value.length, self.size(value))
         operation = ("encrypt", self.scheme.name, share)
-        ciphertext: Value = self._run.cache.derive(operation, [value], encrypt, site, form, weight)
-        self._kinds[ciphertext._serial] = value._form.kind
+        ciphertext = self._run.cache.derive(operation, [value], encrypt, site, form, weight, Ciphertext)
+        ciphertext._plain = value._form
         return ciphertext
 
-    def add(self, site: str, terms: Sequence[Value]) -> Value:
+    def add(self, site: str, terms: Sequence[Any]) -> Value:
+        if not self.scheme.additive:
+            raise ValueError(f'{site} cannot average what `{self.scheme.name}` has encrypted; use "ckks"')
         if any(term._form != terms[0]._form for term in terms):
             raise ValueError(f"{site} cannot average encrypted models with ones in the clear")
         run, weight = self._run, sum(term.samples for term in terms)
-        total: Value = run.cache.derive(
-            "add", terms, lambda *each: self._keys[1].add(each), site, terms[0]._form, weight
+        total = run.cache.derive(
+            "add", terms, lambda *each: self._keys[1].add(each), site, terms[0]._form, weight, Ciphertext
         )
-        self._kinds[total._serial] = self._kinds[terms[0]._serial]
+        total._plain = terms[0]._plain
         run.making[site, total] = job = run.compute(site, self.seconds("add", total) * len(terms), "add")
         job.callbacks.append(lambda _: run.making.pop((site, total)))
         return total
 
-    def decrypt(self, ciphertext: Value) -> Value:
+    def decrypt(self, ciphertext: Any) -> Value:
         # Every agency decrypts the same sum to the same numbers, so the host does it once.
         if self._decrypted is None or self._decrypted[0] is not ciphertext:
             models, scale = self._run.models, self._all_samples / ciphertext.samples
@@ -64,7 +62,7 @@ class Cipher:
             def decrypt(blocks: codecs.Ciphertext) -> Any:
                 return models.learner.from_numpy(self._keys[0].decrypt(blocks) * scale)
 
-            form = models.form_of(self._kinds[ciphertext._serial], ciphertext.length)
+            form = ciphertext._plain
             plain: Value = self._run.cache.derive(
                 ("decrypt", scale), [ciphertext], decrypt, maker(ciphertext), form, ciphertext.samples
             )

@@ -1,6 +1,7 @@
 """The federation: the few calls that a protocol is written with. Here time meets learning."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -8,13 +9,23 @@ import numpy as np
 from simpy import Event
 
 from netsim.errors import RunError, suggest
+from netsim.federation.budget import Pace
 from netsim.federation.cache import Miss
-from netsim.federation.processes import Process
+from netsim.federation.collecting import Answers, MaskedRound, collect
+from netsim.federation.processes import Deadline, Process
 from netsim.federation.record import Row, Snapshot
 from netsim.federation.runtime import Runtime
 from netsim.federation.sites import Site, read
 from netsim.federation.transfers import Transfers
-from netsim.federation.values import CIPHERTEXT, Value, arrive, common_holders, versions
+from netsim.federation.values import (
+    CIPHERTEXT,
+    Value,
+    arrive,
+    common_holders,
+    expect,
+    trained_count,
+    versions,
+)
 from netsim.federation.work import Work, drawn_count, pieces
 from netsim.fingerprints import fingerprint
 from netsim.seeds import stream
@@ -38,6 +49,8 @@ class Federation:
         """The agencies that have samples to train on, in the scenario's order."""
         self._settling: list[Event] = []  # jobs whose results are still to be recorded
         self._reports: dict[int, dict[str, list[Value]]] = {}
+        until = self.setup.evaluation.until
+        self._pace = Pace(until, run.simulation) if until and self.stage.protocol.is_uncapped else None
 
     def __fingerprint__(self) -> None:
         raise TypeError("`fed` changes with the clock")
@@ -88,7 +101,7 @@ class Federation:
         values = [model, *(value for _, *pair in changes for value in pair)]
         keys: Row = {
             "weights": [weight for weight, *_ in changes],
-            "trained": self.stage.blueprint.parameters,
+            "trained": trained_count(model._form, self.stage.blueprint),
         }
 
         def make(site: str, given: list[Value]) -> Value:
@@ -112,30 +125,60 @@ class Federation:
         """Run the tasks side by side. The event fires with their results, in the order given."""
         return self._run.processes.all(tasks)
 
-    def gather(
-        self, tasks: Iterable[Process], deadline: float | None = None, quorum: int | None = None
-    ) -> Event:
+    def gather(self, tasks: Iterable[Process], deadline: Deadline = None, quorum: int | None = None) -> Event:
         """Like `all`, but closes at the `deadline` if `quorum` have finished, or else when they have.
 
-        The quorum is 1 by default; with 0 the results may be empty.
+        The deadline is a number of seconds, or an event. The quorum is 1 by default; with 0 the results may be empty.
         Late tasks are left out of the results. Their transfers and jobs stop, and their training is undone.
         """
         return self._run.processes.gather(tasks, deadline, quorum)
+
+    def collect(
+        self,
+        tasks: Mapping[Site, Process],
+        deadline: float | None = None,
+        quorum: int | None = None,
+        to: Site | None = None,
+        fewest: int = 2,
+    ) -> Event:
+        """`gather` each agency's task and upload the value that it returns, or the tuple of them.
+
+        The event fires with the `Answers` that the coordinator has, or else `to`. Under masks that site gets
+        only their mean, and nothing unless there are at least the `fewest`. With no `quorum` there may be none.
+        """
+        expect(tasks, Mapping, "a dict from each agency to its task")
+        run, collector = self._run, to or self.coordinator
+
+        def in_the_clear() -> Process:
+            arrivals = yield from collect(run, self._transfers, collector, tasks, deadline, quorum or 0)
+            return Answers(arrivals, self.average)
+
+        def under_masks(settings: Any) -> Process:
+            served = partial(self._transfers.served.__getitem__, collector.name)
+            masked = MaskedRound(run, settings, collector, deadline, quorum, served)
+            arrivals = yield from masked.collect(tasks, fewest)
+            return Answers(arrivals, partial(masked.mean, [agency for agency, *_ in arrivals]))
+
+        return self.start(under_masks(self.stage.protocol) if self._transfers.masked else in_the_clear())
+
+    def next_outage_change(self) -> Event:
+        """Fires when an outage next begins or ends."""
+        return self._run.simulation.next_outage_change()
 
     def wait(self, seconds: float) -> Event:
         if not 0 <= seconds < float("inf"):
             raise ValueError(f"cannot wait for {seconds} seconds")
         return self.env.timeout(seconds)
 
-    def sample(self, fraction: float) -> list[Site]:
-        """A seeded share of the agencies, drawn anew after each `record`. A fraction of 1 gives them all.
+    def sample(self, fraction: float, among: list[Site] | None = None, tag: str = "") -> list[Site]:
+        """A seeded share of the agencies, drawn anew after each `record` and for each `tag`. 1 gives them all.
 
         It has at least one. An agency that is out gives its place to one that is up, if any is.
         """
+        agencies = self.agencies if among is None else among
         if fraction == 1:
-            return self.agencies
-        agencies, count = self.agencies, drawn_count(fraction, len(self.agencies))
-        random = stream(self.setup.seed, "sample", self._run.number, self._run.models.steps_ended)
+            return agencies
+        count, random = drawn_count(fraction, len(agencies)), self.random("sample", *filter(None, [tag]))
         usual = random.choice(len(agencies), count, replace=False).tolist()
 
         def others() -> Iterator[int]:
@@ -145,10 +188,14 @@ class Federation:
         up = list(islice((index for index in chain(usual, others()) if self.is_up(agencies[index])), count))
         return [agencies[index] for index in sorted(up or usual)]
 
+    def random(self, *purpose: str | int) -> np.random.Generator:
+        """A seeded generator for this purpose, which is a new one after each `record`."""
+        return stream(self.setup.seed, *purpose, self._run.number, self._run.models.steps_ended)
+
     def pieces(self, site: Site, epochs: int) -> Iterator[tuple[int, Work]]:
         """`epochs` of training, cut where evaluations fall. Yields the optimizer steps so far, and the work."""
         evaluated = self.setup.dataset is not None and not self.setup.dataset.declared
-        every = self.setup.evaluation.every_steps if evaluated else None
+        every = self.setup.evaluation.every_steps if evaluated or self.setup.evaluation.until else None
         return pieces(epochs, site.samples, self.stage.training.batch_size, every)
 
     def keep_apart(self) -> None:
@@ -191,10 +238,13 @@ class Federation:
             {holders[0] or self._run.hub or self.agencies[0].name: plain}, step, columns, unfinished
         )
 
-    def report(self, agency: Site, model: Value, step: int | None = None, **columns: Any) -> None:
+    def report(
+        self, agency: Site, model: Value, step: int | None = None, common: bool = False, **columns: Any
+    ) -> None:
         """End one agency's step without waiting, where each has its own model.
 
-        When the last has ended it, the step is recorded with their mean and their worst.
+        When the last has ended it, the step is recorded with their mean and their worst; or with the first
+        agency's, if the model is `common` to them all.
         """
         reported = self._run.models.reported
         reported[agency.name] = turn = reported[agency.name] + 1
@@ -202,7 +252,8 @@ class Federation:
         reports[agency.name] = versions(agency.name, [model])
         if len(reports) == len(self.agencies):
             del self._reports[turn]
-            self._end_step({site.name: reports[site.name] for site in self.agencies}, step, columns)
+            kept = self.agencies[:1] if common else self.agencies
+            self._end_step({site.name: reports[site.name] for site in kept}, step, columns)
 
     def _first(self, holders: list[str]) -> str:
         return self._run.hub if self._run.hub in holders else holders[0]
@@ -229,6 +280,8 @@ class Federation:
             raise ValueError("only a whole model can be recorded")
         # A fractional step is a look at the model partway through one.
         run.models.steps_ended += not isinstance(step, float)
+        if self._pace:
+            self._pace.check(turn)
         due = step is not None or turn % self.setup.evaluation.every == 0
         row = {"stage": run.number, "step": step or turn, "step_unit": self.stage.protocol.step_unit}
         snapshot = Snapshot(row | columns, run.models, held)

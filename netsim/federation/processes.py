@@ -11,7 +11,9 @@ from netsim.errors import RunError
 Process = Generator[simpy.Event, Any, Any]
 """A protocol, or a part of one: it yields events, and is resumed with their values."""
 
-Undo = list[Callable[[], object]]
+Deadline = float | simpy.Event | None
+Undo = list[Any]
+"""What to call, and pairs of an event to cancel and what to call with it."""
 _LAST_IN_THE_INSTANT = 100  # SimPy's ordinary events have priority 1
 
 
@@ -23,6 +25,15 @@ class Processes:
     def undo_list(self) -> Undo | None:
         """Where the running task notes how to take back what it starts; None if nothing can cancel it."""
         return self.cancellable.get(self._env.active_process) if self.cancellable else None
+
+    def cancel_with_task(self, event: Any, also: Callable[[], object] | None = None) -> Any:
+        """Cancel this transfer or job if the running task is cancelled first. It returns the event."""
+        if (undo := self.cancellable.get(self._env.active_process)) is not None:
+            # A task may run for as long as the stage, and its old events must not keep their models alive.
+            while undo and type(last := undo[-1]) is tuple and last[0].callbacks is None:
+                undo.pop()
+            undo.append((event, also))
+        return event
 
     def start(self, task: Process | simpy.Event, undo: Undo | None = None) -> simpy.Event:
         if isinstance(task, simpy.Event):
@@ -52,7 +63,7 @@ class Processes:
             count(None)
         return done
 
-    def gather(self, tasks: Iterable[Process], deadline: float | None, quorum: int | None) -> simpy.Event:
+    def gather(self, tasks: Iterable[Process], deadline: Deadline, quorum: int | None) -> simpy.Event:
         if deadline is None and not quorum:
             return self.all(tasks)
         tasks = list(tasks)
@@ -60,7 +71,7 @@ class Processes:
             raise RunError(f"a quorum of {quorum} can never be met, as only {len(tasks)} were asked")
         return self.start(self._gather(tasks, deadline, 1 if quorum is None else quorum), self.undo_list())
 
-    def _gather(self, tasks: list[Process], deadline: float | None, quorum: int) -> Process:
+    def _gather(self, tasks: list[Process], deadline: Deadline, quorum: int) -> Process:
         env, outer = self._env, self.undo_list()
         undos: list[Undo] = [[] for _ in tasks]
         events = [self.start(task, undo) for task, undo in zip(tasks, undos, strict=True)]
@@ -81,10 +92,10 @@ class Processes:
         if not events:
             return []
         if deadline is not None:
-            yield complete | env.timeout(deadline)
+            yield complete | (deadline if isinstance(deadline, simpy.Event) else env.timeout(deadline))
         if quorum:
             yield quorate
-        yield _EndOfInstant(env)
+        yield EndOfInstant(env)
         results = [event.value for event in events if event.triggered]
         for event, undo in zip(events, undos, strict=True):
             if not event.triggered:
@@ -99,13 +110,20 @@ class Processes:
 
 def _take_back(undo: Undo) -> None:
     while undo:
-        undo.pop()()
+        if type(entry := undo.pop()) is not tuple:
+            entry()
+        elif (event := entry[0]).callbacks is not None:
+            event.cancel()
+            # With its callbacks, it and its task would keep each other, and their models, alive.
+            event.callbacks.clear()
+            if entry[1]:
+                entry[1]()
 
 
-class _EndOfInstant(simpy.Event):
+class EndOfInstant(simpy.Event):
     """Fires after all else at this time, so that whoever answers just as a round closes is counted."""
 
-    def __init__(self, env: simpy.Environment) -> None:
+    def __init__(self, env: simpy.Environment, delay: float = 0) -> None:
         super().__init__(env)
         self._ok, self._value = True, None
-        env.schedule(self, _LAST_IN_THE_INSTANT)  # type: ignore[arg-type]
+        env.schedule(self, _LAST_IN_THE_INSTANT, delay)  # type: ignore[arg-type]

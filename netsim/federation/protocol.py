@@ -1,6 +1,8 @@
 """The keys that several protocols share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
@@ -13,6 +15,8 @@ from netsim.network import Layout
 from netsim.settings import Count, Keyword, Settings, Throughput, keyword
 from netsim.usercode import UserFunction, explain, user_function
 
+MOST_OPERATIONS = 10**9
+"""Of messages, jobs, optimizer steps and outages in one run. No run has as many rounds, so it stands for no cap."""
 Rounds = Annotated[Count, Field(le=1_000_000)]
 
 
@@ -33,6 +37,8 @@ class ProtocolSettings(Settings):
     downloads: ClassVar[bool] = True
     """Whether agencies get the model from the coordinator, or else start with their own."""
     needs_data: ClassVar[bool] = True
+    cap: ClassVar[str | None] = "rounds"
+    """The key that says how long it goes on, which `evaluation.until` lifts unless it is stated."""
 
     @abstractmethod
     def run(self, fed: Any) -> Process: ...
@@ -48,6 +54,19 @@ class ProtocolSettings(Settings):
         """How many of the agencies train side by side."""
         return agencies
 
+    def capped_at(self, count: int) -> Self:
+        copy = self.model_copy(update={str(self.cap): count})
+        copy.model_fields_set.intersection_update(self.model_fields_set)
+        return copy
+
+    def without_default_cap(self) -> Self:
+        return self.capped_at(MOST_OPERATIONS) if self.cap and self.cap not in self.model_fields_set else self
+
+    @property
+    def is_uncapped(self) -> bool:
+        """Whether only `evaluation.until` ends it. Its planned rounds and epochs then mean nothing."""
+        return self.cap is not None and getattr(self, self.cap) == MOST_OPERATIONS
+
     @property
     def planned_epochs(self) -> int | None:
         """The passes over its data that each trainer makes, if it counts in those and not in rounds."""
@@ -56,6 +75,12 @@ class ProtocolSettings(Settings):
     @property
     def planned_rounds(self) -> int:
         return getattr(self, "rounds", 1)
+
+    @property
+    def own_functions(self) -> list[UserFunction]:
+        """Those of the user's that its keys name."""
+        values = (each for _, value in self for each in (value if isinstance(value, list) else [value]))
+        return [value for value in values if isinstance(value, UserFunction)]
 
     @property
     def unread(self) -> list[str]:
@@ -109,14 +134,28 @@ class Exchange(Settings):
     """Flavor 3: samples of each class that every agency gets, through the coordinator, before training."""
 
 
+def _choice(choices: Sequence[str], value: Any, info: ValidationInfo) -> Any:
+    if function := user_function(value, info):
+        return function
+    if (name := keyword(value)) not in choices:
+        raise ValueError(f'it needs a known name or "file.py:function"; {suggest(str(value), choices)}')
+    return name
+
+
+def choice_or_function(*choices: str) -> Any:
+    """The type of a key that takes one of these names, or a user's function."""
+    return Annotated[
+        Any,
+        PlainValidator(partial(_choice, choices)),
+        PlainSerializer(str, when_used="json"),
+        WithJsonSchema({"anyOf": [{"enum": list(choices)}, {"type": "string", "pattern": r"\.py:"}]}),
+    ]
+
+
 def _codec_names(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, list | tuple):
         return [_codec_names(item if callable(item) else str(item), info) for item in value] or "none"
-    if name := user_function(value, info):
-        return name
-    if (name := keyword(value)) not in (known := ("none", *codecs.COMPRESSORS)):
-        raise ValueError(f'it needs a codec\'s name or "file.py:codec"; {suggest(str(value), known)}')
-    return name
+    return _choice(("none", *codecs.COMPRESSORS), value, info)
 
 
 _CodecNames = Annotated[
@@ -131,7 +170,7 @@ _CodecNames = Annotated[
 
 class Compression(Settings):
     compression: _CodecNames = "none"
-    """How the uploaded difference is coded: `float16`, `int8`, `top-k`, `my.py:codec`, or a list to chain them."""
+    """How the uploaded difference is coded: `float16`, `int8`, `int4`, `top-k`, `my.py:codec`, or a list of them."""
     keep: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of values that `top-k` sends. The default is 0.01."""
     compress_download: bool = False
@@ -170,19 +209,26 @@ def _own_codec(name: UserFunction) -> codecs.Codec:
     return codec
 
 
-class Encryption(Compression):
-    encryption: Annotated[Literal["none", "ckks", "paillier"], Keyword] = "none"
-    """Agencies encrypt their models under a key that they share, and the coordinator only adds them."""
+class Encryption(Settings):
+    encryption: Annotated[Literal["none", "masks", "ckks", "paillier", "aes"], Keyword] = "none"
+    """Hides each agency's model from the coordinator. Under `masks` it sees only their mean; under `ckks` and
+    `paillier` it adds what it cannot read; under `aes` it can only pass a model on."""
     encrypt_rate: Throughput | None = None
-    """Bytes of plain model that an agency encrypts per second. `netsim calibrate` measures it."""
+    """Bytes of plain model that an agency encrypts, or adds one mask to, per second."""
     add_rate: Throughput | None = None
     """Bytes of plain model that the coordinator adds per second."""
     decrypt_rate: Throughput | None = None
-    """Bytes of plain model that an agency decrypts per second."""
+    """Bytes of plain model that are decrypted, or rid of one mask, per second."""
 
     @model_validator(mode="after")
-    def _compatible(self) -> Self:
-        if self.encryption != "none" and any(isinstance(name, str) for name in self.codec_names):
+    def _can_be_added(self) -> Self:
+        names: list = self.codec_names if isinstance(self, Compression) else []
+        if self.encryption == "masks" and names:
+            raise ValueError(
+                "`masks` and `compression` cannot be combined: masks cancel only if every agency sends every "
+                "value on one scale, and they already round each to 16 bits"
+            )
+        if self.scheme and any(isinstance(name, str) for name in names):
             raise ValueError(
                 "`encryption` and `compression` cannot be combined: the coordinator would have to unpack "
                 "each upload before adding it, and it cannot read them"
@@ -192,6 +238,24 @@ class Encryption(Compression):
     @property
     def scheme(self) -> codecs.Scheme | None:
         return codecs.SCHEMES.get(self.encryption)
+
+    def rates(self, usual: codecs.Rates) -> codecs.Rates:
+        given = (self.encrypt_rate, self.add_rate, self.decrypt_rate)
+        return codecs.Rates(*(rate or default for rate, default in zip(given, usual, strict=True)))
+
+    def require_sums(self) -> None:
+        if self.scheme and not self.scheme.additive:
+            raise ValueError(
+                f'the coordinator has to add the models, and `{self.encryption}` has no sum; use "masks"'
+            )
+
+    def check_masks(self, asked: int, is_member: bool, who: str = "a round") -> None:
+        """`is_member` says whether the site that collects has data too."""
+        if self.encryption == "masks" and asked < 2 + is_member:
+            raise InputError(
+                f"protocol.encryption: masks hide a model only in a sum with another that the collector does not "
+                f"know, so they need {2 + is_member} agencies, and {who} asks {asked}"
+            )
 
     def check_encryption(self, layout: Layout, timing_only: bool) -> None:
         if self.scheme is None:

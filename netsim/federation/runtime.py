@@ -84,20 +84,28 @@ class Runtime:
         if self.record.halted:
             return Never(self.env)
         transfer = self.simulation.send(source, to, size, kind, value)
-        return self._cancellable(transfer) if self.processes.cancellable else transfer
+        return self.processes.cancel_with_task(transfer) if self.processes.cancellable else transfer
 
     def compute(self, site: str, seconds: float, kind: str, value: Any = None) -> Any:
         if self.record.halted:
             return Never(self.env)
         job = self.simulation.compute(site, seconds, kind, value)
-        return self._cancellable(job) if self.processes.cancellable else job
+        return self.processes.cancel_with_task(job) if self.processes.cancellable else job
+
+    def slice(self, site: str, value: Value, start: int, stop: int) -> Value:
+        form = self.models.form_of(value._form.kind or "state", stop - start)
+        if value._form.span or value.length == self.models.form.length:
+            form = form._replace(start=(value._form.start or 0) + start)
+        if form.length == value.length:
+            form = value._form
+        operation = ("slice", start, stop)
+        return self.cache.derive(
+            operation, [value], lambda vector: vector[start:stop], site, form, value.samples
+        )
 
     def is_up(self, site: str) -> bool:
         """Whether the site runs, and the coordinator, if there is one, can reach it."""
-        return not self.setup.layout.outages or self.simulation.is_up(self.hub or site, site)
+        return self.can_reach(self.hub or site, site)
 
-    def _cancellable(self, event: Any) -> Any:
-        if (undo := self.processes.undo_list()) is not None:
-            # With its callbacks, a cancelled event and its task would keep each other, and their models, alive.
-            undo += [event.callbacks.clear, event.cancel]
-        return event
+    def can_reach(self, source: str, to: str) -> bool:
+        return not self.setup.layout.outages or self.simulation.is_up(source, to)

@@ -57,17 +57,21 @@ class Site:
     def state(self) -> State:
         return self._run.states[self.name]
 
-    def send(self, to: "Site", value: Value) -> Event:
-        """The event fires when the value has arrived, with the value."""
+    def send(self, to: "Site", value: Value, upload: bool | None = None) -> Event:
+        """The event fires when the value has arrived, with the value. Codecs work on an `upload`."""
         if type(to) is not Site:
             expect(to, Site, _A_SITE)
-        return self._transfers.send(self.name, to.name, value)
+        return self._transfers.send(self.name, to.name, value, upload)
+
+    def encode(self, difference: Value) -> Event:
+        """The event fires with what the codecs make of a difference, which then travels on unchanged."""
+        return self._transfers.encode(self.name, *versions(self.name, [difference]))
 
     def transmit(self, to: "Site", size: float, kind: str, value: Any = None) -> Any:
         """Send so many bytes. The event fires on arrival, with `value`."""
         expect(to, Site, _A_SITE)
         if isinstance(value, Value):
-            return self._transfers.send(self.name, to.name, value, size, kind)
+            return self._transfers.send(self.name, to.name, value, None, size, kind)
         return self._run.transmit(self.name, to.name, size, kind, value)
 
     def swap(
@@ -129,8 +133,8 @@ class Site:
         record.trainings.append((update._serial, run.number, self.name, shard))
         job = run.compute(self.name, seconds, "train", update)
         job.callbacks.append(count)
-        if run.processes.cancellable and (undo := run.processes.undo_list()) is not None:
-            undo.append(lambda: None if job.triggered else run.cache.drop(update))
+        if run.processes.cancellable:
+            run.processes.cancel_with_task(job, partial(run.cache.drop, update))
         return job
 
     def map(
@@ -148,7 +152,9 @@ class Site:
         if kind not in (None, *KINDS):
             raise ValueError(f"`kind` is one of {', '.join(KINDS)}, not {kind!r}")
         form = models.form_of(kind, int(length or (given[0] if given else models.form).length))
-        if kind == "model" and form != models.form:
+        if given and not length and given[0]._form.span:
+            form = form._replace(start=given[0]._form.start)
+        elif kind == "model" and form != models.form:
             raise ValueError(f"a model has {models.form.length:,} numbers, not {form.length:,}")
         key = cache.keyed and (models.key, _key_of(function, parameters), form.length)
         weight = (given[0].samples if given else 0) if samples is None else samples
@@ -176,7 +182,7 @@ class Site:
         if len(coefficients) != len(given):
             raise ValueError(f"there are {len(given)} values and {len(coefficients)} coefficients")
         total = self._run.models.combine(self.name, given, coefficients, given[0]._weight)
-        if self._transfers.differences:
+        if kind or self._transfers.differences:
             total._form = total._form._replace(kind=kind or _kind_of_sum(given, coefficients))
         return total
 
@@ -185,11 +191,8 @@ class Site:
         if not 1 <= parts <= value.length:
             raise ValueError(f"{value.length:,} numbers cannot be split into {parts:,} parts")
         ends = [value.length * part // parts for part in range(parts + 1)]
-        kind = "difference" if value._form.kind == "difference" else "state"
-        return [
-            self.map(_slice, value, kind=kind, length=stop - start, start=start, stop=stop)
-            for start, stop in pairwise(ends)
-        ]
+        (whole,) = versions(self.name, [value])
+        return [self._run.slice(self.name, whole, *span) for span in pairwise(ends)]
 
     def join(self, parts: Sequence[Value], kind: str = "model") -> Value:
         return self.map(_joined, *parts, kind=kind, length=sum(part.length for part in parts))
@@ -272,10 +275,6 @@ def _kind_of_sum(values: list[Value], coefficients: Sequence[float]) -> str | No
         return "state" if set(kinds) == {"state"} else None
     models = sum(share for share, kind in zip(coefficients, kinds, strict=True) if kind == "model")
     return {0.0: "difference", 1.0: "model"}.get(round(models, 6))
-
-
-def _slice(vector: np.ndarray, start: int, stop: int) -> np.ndarray:
-    return vector[start:stop]
 
 
 def _joined(*vectors: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from netsim.engine import Simulation
 from netsim.errors import RunError
 from netsim.federation.availability import all_that_are_up
+from netsim.federation.budget import end_at
 from netsim.federation.cache import Cache
 from netsim.federation.dealer import KeyDealer
 from netsim.federation.federation import Federation
@@ -17,6 +18,8 @@ from netsim.federation.values import arrive
 
 def chain(setup: Setup, simulation: Simulation, cache: Cache, record: Record) -> Process:
     earlier: Federation | None = None
+    if (until := setup.evaluation.until) is not None:
+        simulation.env.process(end_at(until, simulation, cache, record))
     for number, stage in enumerate(setup.stages, start=1):
         names = {"protocol": str(stage.protocol.name), "model": stage.blueprint.name}
         row = {"stage": number, **names, "start": stage.start, "start_s": simulation.env.now, "end_s": None}
@@ -35,8 +38,8 @@ def chain(setup: Setup, simulation: Simulation, cache: Cache, record: Record) ->
         if record.snapshots == recorded:
             raise RunError("the protocol ended without a model; call `fed.record(model)` at least once")
         record.evaluate_latest()
-        if record.halted:
-            return
+        if record.halted or (cache.provisional and until is not None):
+            break
         row["end_s"] = simulation.env.now
         earlier = fed
     record.halt()

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from simpy import Event
 
+from netsim.learning import Blueprint
+
 EVERYWHERE = ""
 """The place of what any site can build from the seed."""
 
@@ -16,6 +18,19 @@ class Form(NamedTuple):
     kind: str | None
     length: int
     size: float
+    start: int | None = None
+    """Where a slice begins in the model's vector."""
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        return None if self.start is None else (self.start, self.start + self.length)
+
+
+def trained_count(form: Form, blueprint: Blueprint) -> int:
+    """How many of a vector's numbers come before any buffers."""
+    if form.start is None and form.length != blueprint.length:
+        return form.length
+    return max(0, min(form.length, blueprint.parameters - (form.start or 0)))
 
 
 class Value:
@@ -61,6 +76,18 @@ class Update(Value):
     def loss(self) -> float:
         """The mean of its batches' losses, each taken before its step."""
         return self._cache.read("loss", (), [self], lambda _: self._loss)
+
+
+class Encoded(Value):
+    """A difference that has been through the codecs, and so is passed on at their size with no further loss."""
+
+    __slots__ = ()
+
+
+class Ciphertext(Value):
+    __slots__ = ("_plain",)
+    _plain: Form
+    """That of what it holds."""
 
 
 def expect(thing: object, kind: type, what: str) -> None:

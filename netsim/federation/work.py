@@ -1,6 +1,7 @@
 """How much an agency trains, and on which samples."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def pieces(epochs: int, shard_size: int, batch_size: int, every: int | None) -> 
     """Cut `epochs` into pieces of `every` optimizer steps. Yields the steps so far, and the piece."""
     per_epoch = -(-shard_size // batch_size)
     total, drawn = epochs * per_epoch, 0
-    for step in (*range(every or total, total, every or total), total):
+    for step in chain(range(every or total, total, every or total), [total]):
         epoch, within = divmod(step, per_epoch)
         position = epoch * shard_size + within * batch_size
         yield step, Work(samples=position - drawn)

@@ -7,11 +7,10 @@ from statistics import median
 
 from netsim.engine import RandomOutage
 from netsim.errors import InputError
+from netsim.federation.protocol import MOST_OPERATIONS
 from netsim.federation.setup import Setup, Stage, seconds_per_sample
 from netsim.federation.work import Work
 from netsim.units import show
-
-MOST_OPERATIONS = 10**9
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,9 @@ def training(setup: Setup, stage: Stage, work: Work) -> Workload:
 def evaluated_training(setup: Setup, stage: Stage, epochs: int) -> Workload:
     """`epochs` at every agency, in the pieces that evaluations cut them into."""
     whole = training(setup, stage, Work(epochs=epochs))
-    return whole + Workload(jobs=whole.steps // setup.evaluation.every_steps)
+    # A budget needs a model at hand, so it cuts even the work that is only declared.
+    steps = whole.steps or (whole.samples / stage.training.batch_size if setup.evaluation.until else 0)
+    return whole + Workload(jobs=steps / setup.evaluation.every_steps)
 
 
 def visiting(setup: Setup, stage: Stage, work: Work) -> Workload:
@@ -62,10 +63,12 @@ def refuse_endless(setup: Setup, timing_only: bool, traffic: Workload) -> None:
     random = [outage for outage in setup.layout.outages if isinstance(outage, RandomOutage)]
     seconds = _seconds(setup, None, traffic) if random and not setup.stages else 0.0
     for stage in setup.stages:
-        load, cause = stage.protocol.estimate_work(setup, stage), _cause(setup, stage)
+        load, cause = _within_budget(setup, stage), _cause(setup, stage)
         counts += [(load.messages, f"messages, {cause}"), (load.jobs, f"jobs, {cause}")]
         counts.append((0 if timing_only else load.steps, f"optimizer steps, {cause}"))
         seconds += _seconds(setup, stage, load) if random else 0
+    if (until := setup.evaluation.until) is not None and setup.stages:
+        seconds = until if setup.stages[-1].protocol.is_uncapped else min(seconds, until)
     if random:
         # The work needs that much time in service, however long each outage lasts.
         shortest = show(min(outage.mean_up for outage in random), "s")
@@ -77,6 +80,21 @@ def refuse_endless(setup: Setup, timing_only: bool, traffic: Workload) -> None:
             f"this run needs about {count:.2g} {what}; the limit is {MOST_OPERATIONS:,} messages, jobs, "
             "optimizer steps and outages in all"
         )
+
+
+def _within_budget(setup: Setup, stage: Stage) -> Workload:
+    """The stage's work, as far as `evaluation.until` lets it get."""
+    protocol, until = stage.protocol, setup.evaluation.until
+    if until is None or protocol.cap is None:
+        return protocol.estimate_work(setup, stage)
+    one, two = (protocol.capped_at(count).estimate_work(setup, stage) for count in (1, 2))
+    step, agencies = two + one * -1, max(1, len(setup.layout.agencies))
+    seconds = _seconds(setup, stage, step) * agencies / (1 if protocol.pooled else protocol.at_once(agencies))
+    if protocol.downloads and (hub := setup.layout.coordinator) and step.bytes:
+        rate = sum(max(link.a_to_b, link.b_to_a) for link in setup.layout.neighbours[hub].values())
+        seconds = max(seconds, 8 * step.bytes / 2 / (rate or inf))
+    steps = until / seconds if seconds else inf
+    return step * min(steps, 1e30 if protocol.is_uncapped else getattr(protocol, protocol.cap))
 
 
 def _seconds(setup: Setup, stage: Stage | None, load: Workload) -> float:
@@ -96,6 +114,8 @@ def _cause(setup: Setup, stage: Stage) -> str:
     protocol = stage.protocol
     given = ((key, value) for key, value in protocol if key in protocol.model_fields_set)
     keys = [f"{key} = {value:,}" for key, value in given if type(value) in (int, float)]
+    if setup.evaluation.until is not None:
+        keys.append(f"evaluation.until = {show(setup.evaluation.until, 's')}")
     keys.append(f"{len(setup.layout.agencies):,} agencies")
     if samples := sum(setup.trainers.values()):
         keys.append(f"{samples:,} samples in batches of {stage.training.batch_size:,}")

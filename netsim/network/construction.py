@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def layout(
         built = replace(
             built, links=_with_buffers(built, network, sites), tcp=_tcp(network, built.coordinator)
         )
-    return replace(built, hosts=Hosts(network.overhead), outages=[_outage(one, built) for one in outages])
+    return replace(built, hosts=Hosts(network.overhead), outages=list(_outages(outages, built)))
 
 
 def _tcp(network: NetworkSettings, coordinator: str | None) -> Tcp:
@@ -203,17 +203,22 @@ def _read_file(path: Path, repeats: Repeats | None) -> Wiring:
     return wiring
 
 
-def _outage(outage: OutageSettings, built: Layout) -> Outage | RandomOutage:
-    target: str | Pair
-    if outage.link is not None:
-        target = _link_between(*outage.link, built=built)
-    else:
-        target = str(outage.agency)
-        built.require_nodes([target], "outage.agency")
-    if outage.start is not None:
-        return Outage(target, outage.start, outage.duration or math.inf)
-    assert outage.mean_up is not None and outage.mean_down is not None
-    return RandomOutage(target, outage.mean_up, outage.mean_down)
+def _outages(rules: Sequence[OutageSettings], built: Layout) -> Iterator[Outage | RandomOutage]:
+    for rule in rules:
+        targets: Sequence[str | Pair] = built.agencies
+        if rule.link is not None:
+            targets = [_link_between(*rule.link, built=built)]
+        elif rule.agency != "*":
+            targets = [str(rule.agency)]
+            if rule.agency == "all" and "all" not in built.nodes:
+                raise InputError('outage.agency = "all": write "*" for every agency')
+            built.require_nodes(map(str, targets), "outage.agency")
+        for target in targets:
+            if rule.start is not None:
+                yield Outage(target, rule.start, rule.duration or math.inf)
+            else:
+                assert rule.mean_up is not None and rule.mean_down is not None
+                yield RandomOutage(target, rule.mean_up, rule.mean_down)
 
 
 def _link_between(*pair: str, built: Layout) -> Pair:

@@ -251,7 +251,7 @@ class OutageSettings(Settings):
     link: Annotated[list[Node], Field(min_length=2, max_length=2)] | None = None
     """The two ends of the link that goes down."""
     agency: Node | None = None
-    """The agency, or any other node, that goes down with all its links."""
+    """The agency, or any other node, that goes down with all its links. `"*"` is each agency, with draws of its own."""
     start: Duration | None = None
     """When it goes down."""
     duration: Duration | None = None

@@ -3,53 +3,108 @@
 from statistics import fmean
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from netsim.federation import (
     Compression,
     Federation,
-    LocalTraining,
     Process,
-    ProtocolSettings,
     Rounds,
     Setup,
     Site,
     Stage,
     Value,
     Workload,
+    until_up,
     visiting,
 )
+from netsim.protocols.aggregation import Aggregation
+from netsim.protocols.proximal import Proximal
+from netsim.protocols.server_optimizers import ServerOptimizer
 from netsim.settings import Count
 
 
-def buffered(fed: Federation, settings: "Buffered") -> Process:
-    model, version = fed.initial_model(), 0
-    arrivals: list[tuple[int, int, Value, Value]] = []
+class Buffering:
+    def __init__(self, fed: Federation, settings: "Buffered") -> None:
+        self.fed, self.settings, self.local = fed, settings, settings.local
+        self.model, self.version, self.ended = fed.initial_model(), 0, fed.env.event()
+        self.arrivals: list[tuple[int, int, Value, Value]] = []
+        self.ranks = {agency: rank for rank, agency in enumerate(fed.agencies)}
+        self.too_stale = 0
 
-    def serve(rank: int, agency: Site) -> Process:
-        while version < settings.updates:
-            start, started_from = model, version
-            yield fed.coordinator.send(agency, start)
-            update = yield agency.train(start, settings.local)
-            yield agency.send(fed.coordinator, update)
-            arrivals.append((rank, version - started_from, start, update))
-            if len(arrivals) == settings.buffer and version < settings.updates:
-                step()
+    def run(self) -> Process:
+        fed, places = self.fed, self.settings.at_once(len(self.ranks))
+        if places == len(self.ranks):
+            yield fed.gather(map(self.serve, fed.agencies), quorum=1)
+        else:
+            idle, random = list(fed.agencies), fed.random("concurrency")
+            yield fed.all(self.fill_a_place(idle, random) for _ in range(places))
 
-    def step() -> None:
-        nonlocal model, version
-        arrivals.sort(key=lambda arrival: arrival[0])
-        model = fed.apply(
-            model, [(settings.weight(age), start, update) for _, age, start, update in arrivals]
-        )
-        version += 1
-        fed.record(model, staleness=fmean(age for _, age, _, _ in arrivals))
-        arrivals.clear()
+    def serve(self, agency: Site) -> Process:
+        while self.version < self.settings.updates:
+            yield from self.visit(agency)
 
-    yield fed.gather((serve(rank, agency) for rank, agency in enumerate(fed.agencies)), quorum=1)
+    def fill_a_place(self, idle: list[Site], random: np.random.Generator) -> Process:
+        """With one idle agency after another. One that goes out loses its work, and its place."""
+        fed = self.fed
+        while self.version < self.settings.updates:
+            if agency := _take_one_that_is_up(fed, idle, random):
+                yield fed.gather([self.visit(agency), _until_out(fed, agency), self.until_ended()], quorum=1)
+                idle.append(agency)
+            else:
+                yield fed.gather([until_up(fed, 1, idle), self.until_ended()], quorum=1)
+
+    def until_ended(self) -> Process:
+        yield self.ended
+
+    def visit(self, agency: Site) -> Process:
+        settings, coordinator = self.settings, self.fed.coordinator
+        start, started_from = self.model, self.version
+        yield coordinator.send(agency, start)
+        update = yield settings.train(agency, start, self.local)
+        yield agency.send(coordinator, update)
+        age = self.version - started_from
+        if settings.max_staleness is not None and age > settings.max_staleness:
+            self.too_stale += 1
+            return
+        self.arrivals.append((self.ranks[agency], age, start, update))
+        if len(self.arrivals) == settings.buffer and self.version < settings.updates:
+            self.step()
+
+    def step(self) -> None:
+        fed, settings, model = self.fed, self.settings, self.model
+        self.arrivals.sort(key=lambda arrival: arrival[0])
+        changes: list = [
+            ((1 + age) ** -settings.staleness_exponent, *pair) for _, age, *pair in self.arrivals
+        ]
+        if settings.aggregate == "mean":
+            target = fed.apply(model, [(weight / settings.buffer, *rest) for weight, *rest in changes])
+        else:
+            target = settings.robustly(fed.coordinator, [fed.apply(model, [change]) for change in changes])
+        self.model, self.version = settings.stepped(fed, fed.coordinator, model, target), self.version + 1
+        columns: dict = {} if settings.max_staleness is None else {"too_stale": self.too_stale}
+        fed.record(self.model, staleness=fmean(age for _, age, _, _ in self.arrivals), **columns)
+        self.arrivals, self.too_stale = [], 0
+        if self.version == settings.updates:
+            self.ended.succeed()
 
 
-class Buffered(Compression, LocalTraining, ProtocolSettings):
+def _take_one_that_is_up(fed: Federation, idle: list[Site], random: np.random.Generator) -> Site | None:
+    for last in reversed(range(len(idle))):
+        drawn = random.integers(last + 1)
+        idle[drawn], idle[last] = idle[last], idle[drawn]
+        if fed.is_up(idle[last]):
+            return idle.pop(last)
+    return None
+
+
+def _until_out(fed: Federation, agency: Site) -> Process:
+    while fed.is_up(agency):
+        yield fed.next_outage_change()
+
+
+class Buffered(Compression, Aggregation, ServerOptimizer, Proximal):
     """Asynchronous. Agencies never wait for each other, and the model moves after every `buffer` arrivals."""
 
     name: Literal["buffered"]
@@ -59,13 +114,13 @@ class Buffered(Compression, LocalTraining, ProtocolSettings):
     """Arrivals in each update."""
     staleness_exponent: Annotated[float, Field(ge=0)] = 0.5
     """An arrival that began `s` updates ago counts (1 + s) to the minus this power."""
-    server_learning_rate: Annotated[float, Field(gt=0)] = 1.0
-    """Scales the mean of the buffered differences."""
+    max_staleness: Annotated[int, Field(ge=0, strict=True)] | None = None
+    """An arrival that began more updates ago than this is thrown away."""
+    concurrency: Count | None = None
+    """The most agencies at work at once. When one is done, an idle one is drawn. By default all work."""
 
     step_unit = "update"
-
-    def weight(self, staleness: int) -> float:
-        return self.server_learning_rate * (1 + staleness) ** -self.staleness_exponent / self.buffer
+    cap = "updates"
 
     @property
     def waits_for_absent_s(self) -> float:
@@ -75,8 +130,14 @@ class Buffered(Compression, LocalTraining, ProtocolSettings):
     def planned_rounds(self) -> int:
         return self.updates
 
+    def at_once(self, agencies: int) -> int:
+        return min(self.concurrency or agencies, agencies)
+
+    def merged_at_once(self, setup: Setup) -> int:
+        return self.buffer
+
     def run(self, fed: Federation) -> Process:
-        return buffered(fed, self)
+        return Buffering(fed, self).run()
 
     def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
         return visiting(setup, stage, self.local) * (self.updates * self.buffer + len(setup.trainers))

@@ -31,6 +31,7 @@ class Centralized(ProtocolSettings):
     """Passes over the pooled data."""
 
     step_unit = "step"
+    cap = "epochs"
     pooled = roundless = True
 
     @property

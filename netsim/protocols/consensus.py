@@ -68,6 +68,7 @@ class Consensus(Mixing):
 
     step_unit = "batch"
     needs_data = False
+    cap = None
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema
 
 from netsim.errors import InputError, RunError, suggest
 from netsim.federation import (
+    Compression,
     Encryption,
     Federation,
     LocalTraining,
@@ -40,7 +41,7 @@ class _Keys:
         return self._keys[key]
 
 
-class Custom(Encryption, LocalTraining, ProtocolSettings):
+class Custom(Encryption, Compression, LocalTraining, ProtocolSettings):
     """Your own `protocol(fed, settings)`. Any other keys of the table reach it as attributes of `settings`."""
 
     model_config = ConfigDict(extra="allow")
@@ -75,7 +76,7 @@ class Custom(Encryption, LocalTraining, ProtocolSettings):
             raise RunError(f"protocol.{unread[0]} was never read by `{self.name}`")
 
     def _unread(self, seen: Iterable[str]) -> list[str]:
-        read = {"name", *seen, *self.name.mentions, *Encryption.model_fields}
+        read = {"name", *seen, *self.name.mentions, *Encryption.model_fields, *Compression.model_fields}
         read |= {*LocalTraining.model_fields} if "local" in read else set()
         return sorted({*self.model_fields_set, *(self.model_extra or ())} - read)
 

@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 from netsim.federation import (
     Compression,
     Federation,
-    LocalTraining,
     Process,
     Rounds,
     Setup,
@@ -18,13 +17,14 @@ from netsim.federation import (
     training,
 )
 from netsim.protocols.mixing import Mixer, Mixing
+from netsim.protocols.proximal import Proximal
 
 
 def gossip(fed: Federation, settings: "Gossip") -> Process:
     def learn(agency: Site) -> Process:
         model = fed.initial_model()
         for turn in range(settings.rounds):
-            model = yield agency.train(model, settings.local)
+            model = yield settings.train(agency, model, settings.local)
             model = yield from mixer.mix(agency, model, turn, settings.iterations)
             fed.report(agency, model)
 
@@ -32,7 +32,7 @@ def gossip(fed: Federation, settings: "Gossip") -> Process:
     yield fed.all(learn(agency) for agency in fed.agencies)
 
 
-class Gossip(Compression, LocalTraining, Mixing):
+class Gossip(Compression, Proximal, Mixing):
     """No coordinator. Each round: local training of any model, then a few steps of consensus."""
 
     name: Literal["gossip"]

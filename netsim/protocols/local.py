@@ -20,13 +20,13 @@ def local(fed: Federation, settings: "Local") -> Process:
     def learn(agency: Site) -> Process:
         model, plan = fed.initial_model(), fed.pieces(agency, settings.epochs)
         # An agency with a small shard finishes early, and its last model stands for it from then on.
-        for (step, _), own in zip_longest(longest, plan):
+        for (step, _), own in zip_longest(fed.pieces(largest, settings.epochs), plan):
             if own:
                 model = yield agency.train(model, own[1])
             fed.report(agency, model, step)
 
     fed.keep_apart()
-    longest = list(fed.pieces(max(fed.agencies, key=lambda agency: agency.samples), settings.epochs))
+    largest = max(fed.agencies, key=lambda agency: agency.samples)
     yield fed.all(learn(agency) for agency in fed.agencies)
 
 
@@ -38,6 +38,7 @@ class Local(ProtocolSettings):
     """Passes over each agency's shard."""
 
     step_unit = "step"
+    cap = "epochs"
     baseline = True
     coordinated = False
     downloads = False

@@ -2,23 +2,37 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from simpy import Event
 
-from netsim.consensus import chebyshev, edge_weights, spectral_gap
+from netsim.consensus import STRATEGIES, chebyshev, edge_weights, spectral_gap, weights_of
 from netsim.errors import InputError, suggest
-from netsim.federation import Federation, Process, ProtocolSettings, Setup, Site, Stage, Value
+from netsim.federation import (
+    Federation,
+    Process,
+    ProtocolSettings,
+    Setup,
+    Site,
+    Stage,
+    Value,
+    choice_or_function,
+)
 from netsim.network import TOPOLOGIES
 from netsim.settings import Count, Keyword
+from netsim.usercode import explain
+
+if TYPE_CHECKING:
+    Weights = Any
+else:
+    Weights = choice_or_function(*STRATEGIES)
 
 
 class Mixing(ProtocolSettings):
-    weights: Annotated[Literal["max-degree", "metropolis", "optimal", "laplacian", "fastest"], Keyword] = (
-        "metropolis"
-    )
-    """How neighbours are weighted. `optimal` needs the fewest iterations; `fastest` leaves slow links unused."""
+    weights: Weights = "metropolis"
+    """How neighbours are weighted. `optimal` needs the fewest iterations; `fastest` leaves slow links unused.
+    `my.py:weights` takes the networkx graph, and returns W in the order of its nodes."""
     alpha: Annotated[float, Field(gt=0)] | None = None
     """The constant edge weight of `laplacian`. The default is the best one."""
     acceleration: Annotated[Literal["none", "chebyshev"], Keyword] = "none"
@@ -50,7 +64,23 @@ class Mixing(ProtocolSettings):
             self.overlay, degree=self.overlay_degree, p=self.overlay_p, seed=setup.seed
         )
 
+    def edge_weights(self, graph: Any, stage: Stage) -> Any:
+        if isinstance(self.weights, str):
+            size, accelerated = stage.blueprint.size, self.acceleration != "none"
+            return edge_weights(
+                graph, self.weights, alpha=self.alpha, message_size=size, accelerated=accelerated
+            )
+        try:
+            return weights_of(graph, self.weights.load()(graph.copy()))
+        except Exception as error:
+            reason = error if isinstance(error, InputError) else explain(error)
+            raise InputError(f"protocol.weights = {self.weights}: {reason}") from error
+
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
+        super().check(setup, stage, timing_only)
+        if not isinstance(self.weights, str):
+            empty = [name for name in setup.shards if name not in setup.trainers]
+            self.edge_weights(_bypassing(self.neighbours(setup)[0], empty), stage)
         if self.alpha is not None:
             edge_weights(self.neighbours(setup)[0], "laplacian", alpha=self.alpha)
         if self.acceleration != "none" and setup.layout.outages:
@@ -88,15 +118,8 @@ class Mixer:
         self._graph = graph = _bypassing(
             graph, [site.name for site in fed.members if fed.setup.dataset and not site.samples]
         )
-        accelerated = settings.acceleration == "chebyshev"
-        self._edge_weights = weights = edge_weights(
-            graph,
-            settings.weights,
-            alpha=settings.alpha,
-            message_size=fed.stage.blueprint.size,
-            accelerated=accelerated,
-        )
-        self.chebyshev = chebyshev(graph, weights) if accelerated else None
+        self._edge_weights = weights = settings.edge_weights(graph, fed.stage)
+        self.chebyshev = chebyshev(graph, weights) if settings.acceleration == "chebyshev" else None
         self.weights: dict[str, dict[str, float]] = {name: {} for name in graph}
         """Each agency's weight for each neighbour that it uses. The rest of 1 is its own."""
         for (a, b), weight in zip(graph.edges, weights.tolist(), strict=True):

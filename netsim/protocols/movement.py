@@ -1,10 +1,12 @@
 """Flavor 2, unsynchronized model movement (Verma et al., section 4.2)."""
 
-from typing import Annotated, Literal
+from itertools import chain, repeat
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from netsim.federation import (
+    Encryption,
     Exchange,
     Federation,
     Process,
@@ -24,7 +26,7 @@ from netsim.settings import Count
 def movement(fed: Federation, settings: "Movement") -> Process:
     yield from exchange(fed, settings.exchange)
     model = fed.initial_model()
-    for visits, agency in enumerate(fed.agencies * settings.passes):
+    for visits, agency in enumerate(chain.from_iterable(repeat(fed.agencies, settings.passes))):
         yield fed.coordinator.send(agency, model)
         *early, (steps, last) = fed.pieces(agency, settings.local_epochs)
         for step, work in early:
@@ -35,7 +37,7 @@ def movement(fed: Federation, settings: "Movement") -> Process:
         fed.record(model)
 
 
-class Movement(Exchange, ProtocolSettings):
+class Movement(Encryption, Exchange, ProtocolSettings):
     """Flavor 2. The model visits each agency in turn, and returns to the coordinator between visits."""
 
     name: Literal["movement"]
@@ -45,6 +47,15 @@ class Movement(Exchange, ProtocolSettings):
     """Passes over an agency's shard on each visit."""
 
     step_unit = "visit"
+    cap = "passes"
+
+    @model_validator(mode="after")
+    def _can_be_relayed(self) -> Self:
+        if self.encryption == "masks":
+            raise ValueError(
+                'masks hide only a sum, and here one model travels alone; use encryption = "aes"'
+            )
+        return self
 
     def at_once(self, agencies: int) -> int:
         return 1
@@ -62,3 +73,4 @@ class Movement(Exchange, ProtocolSettings):
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         check_exchange(setup, self.exchange)
+        self.check_encryption(setup.layout, timing_only)

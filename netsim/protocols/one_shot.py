@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from netsim.federation import (
+    Compression,
     Encryption,
     Federation,
     Process,
-    ProtocolSettings,
     Rounds,
     Setup,
     Site,
@@ -18,20 +18,19 @@ from netsim.federation import (
     sending,
     training,
 )
+from netsim.protocols.aggregation import Aggregation
 from netsim.settings import Keyword
 
 
 def one_shot(fed: Federation, settings: "OneShot") -> Process:
     def contribute(agency: Site) -> Process:
-        update = yield agency.train(fed.initial_model(), Work(epochs=settings.local_epochs))
-        yield agency.send(fed.coordinator, update)
-        return update
+        return (yield agency.train(fed.initial_model(), Work(epochs=settings.local_epochs)))
 
-    updates = yield fed.all(contribute(agency) for agency in fed.agencies)
-    fed.record(fed.average(updates) if settings.fusion == "average" else updates)
+    answers = yield fed.collect({agency: contribute(agency) for agency in fed.agencies})
+    fed.record(settings.merged(fed.coordinator, answers) if settings.fusion == "average" else answers.part())
 
 
-class OneShot(Encryption, ProtocolSettings):
+class OneShot(Encryption, Compression, Aggregation):
     """Each agency builds the model from the shared seed, trains it and uploads it once."""
 
     name: Literal["one-shot"]
@@ -42,6 +41,7 @@ class OneShot(Encryption, ProtocolSettings):
 
     downloads = False
     roundless = True
+    cap = None
 
     @model_validator(mode="after")
     def _can_be_fused(self) -> Self:
@@ -49,6 +49,9 @@ class OneShot(Encryption, ProtocolSettings):
             raise ValueError(
                 "an ensemble needs each agency's model in the clear, so it cannot use `encryption`"
             )
+        if self.fusion == "ensemble" and self.aggregate != "mean":
+            raise ValueError("an ensemble keeps every model, so it has no use for `aggregate`")
+        self.require_sums()
         if self.compress_download:
             raise ValueError("one-shot downloads nothing, so `compress_download` does not apply")
         return self
@@ -64,7 +67,9 @@ class OneShot(Encryption, ProtocolSettings):
         return training(setup, stage, Work(epochs=self.local_epochs)) + sending(stage, len(setup.trainers))
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
+        super().check(setup, stage, timing_only)
         self.check_encryption(setup.layout, timing_only)
+        self.check_masks(len(setup.trainers), setup.layout.coordinator in setup.trainers)
 
     @property
     def leaves_one_model(self) -> bool:

@@ -4,10 +4,11 @@ from typing import Any
 
 from netsim.federation.setup import seconds_per_sample
 from netsim.results.outcome import Columns
+from netsim.study.shares import time_shares
 from netsim.study.simulate import Run
 
 
-def site_table(run: Run) -> Columns:
+def site_table(run: Run, transfers: Columns, jobs: Columns) -> Columns:
     setup, computing = run.setup, run.simulation.compute_seconds()
     layout, shards, speeds = setup.layout, setup.shards, setup.speeds
     roles = dict.fromkeys(layout.nodes, "router") | dict.fromkeys(layout.agencies, "agency")
@@ -23,6 +24,7 @@ def site_table(run: Run) -> Columns:
         ],
         "compute_s": [computing.get(node, 0.0) for node in roles],
     }
+    table |= time_shares(run, list(roles), transfers, jobs)
     table |= {name: list(map(column.get, roles)) for name, column in run.record.by_site.items()}
     if layout.positions:
         for axis, name in enumerate(("longitude", "latitude")):

@@ -10,7 +10,7 @@ from netsim.codecs.encryption import MAX_MAGNITUDE, MAX_TERMS
 from netsim.errors import Diverged, InputError, RunError
 
 
-@pytest.fixture(scope="module", params=SCHEMES)
+@pytest.fixture(scope="module", params=[name for name, each in SCHEMES.items() if each.additive])
 def method(request):
     return scheme(request.param)
 

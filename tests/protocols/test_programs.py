@@ -55,6 +55,7 @@ class Interpreter:
         self.values, self.samples, self.trainers = [dict.fromkeys(SITES, initial)], [0], [None]
         self.initial, self.chain, self.downloads = initial, chain, downloads
         self.bases, self.copies, self.residuals, self.bytes = {}, {}, {}, 0
+        self.servers = {}
 
     def add(self, held, samples, trainer=None):
         self.values.append(held)
@@ -81,9 +82,12 @@ class Interpreter:
     def send(self, source, to, index):
         model = arrived = self.values[index][source]
         size = 4 * LENGTH
-        upload = source != "hub" and (
-            to == "hub" or self.trainers[index] == source or (to, source) in self.copies
-        )
+        answers = self.servers.get(source) == to and to not in self.values[index]
+        upload = source != "hub" and (to == "hub" or self.trainers[index] == source or answers)
+        if not upload:
+            self.servers[to] = source
+        elif self.servers.get(to) == source:
+            del self.servers[to]
         if self.chain and upload:
             here, there = self.bases.get((source, to), (self.initial, self.initial))
             decoded, size = self.coded(model - here, (source, to))

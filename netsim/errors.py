@@ -25,6 +25,10 @@ def suggest(typed: str, known: Iterable[str]) -> str:
     return f"choose from {some(by_folded.values(), 20)}"
 
 
+def counted(n: float, noun: str, plural: str = "") -> str:
+    return f"{n:,.12g} {noun if n == 1 else plural or noun + ('es' if noun.endswith('ch') else 's')}"
+
+
 def some(names: Iterable[object], limit: int = 8) -> str:
     """A list of names short enough for a message."""
     texts = [str(name) for name in names]

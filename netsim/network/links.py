@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from netsim.engine import Link
-from netsim.errors import InputError, some
+from netsim.errors import InputError, counted, some
 from netsim.network.files import read_once
 from netsim.network.presets import PRESETS
 from netsim.network.settings import LinkKeys, LinkSettings, NetworkSettings
-from netsim.network.terms import Capacity, Pair, Terms, Trace, Wiring, counted, ends, label
+from netsim.network.terms import Capacity, Pair, Terms, Trace, Wiring, ends, label
 from netsim.network.traces import read_trace
 from netsim.seeds import stream
 from netsim.settings import Distribution, spread

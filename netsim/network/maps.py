@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import ParseError
 
 from netsim import units
-from netsim.errors import InputError, some, suggest
+from netsim.errors import InputError, counted, some, suggest
 from netsim.network import headings
 from netsim.network.link_tables import FORMATS
 from netsim.network.merging import merge
 from netsim.network.settings import parse_loss
-from netsim.network.terms import Pair, Repeats, Terms, Wiring, counted, label
+from netsim.network.terms import Pair, Repeats, Terms, Wiring, label
 from netsim.tables import find_column
 
 if TYPE_CHECKING:

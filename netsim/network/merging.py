@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from netsim.errors import InputError, some
-from netsim.network.terms import Pair, Terms, counted, label
+from netsim.errors import InputError, counted, some
+from netsim.network.terms import Pair, Terms, label
 
 # One rule for each of the terms, in their order.
 _Rules = Sequence[Callable[[list[Any]], float]]

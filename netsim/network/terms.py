@@ -74,7 +74,3 @@ def ends(pairs: Iterable[Pair]) -> list[str]:
 
 def label(pair: Pair) -> str:
     return f"{pair[0]}–{pair[1]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from netsim.errors import counted
 from netsim.metrics import Metric
 from netsim.units import show
 
+count = counted
 ABSENT = "–"
 _SEPARATOR = re.compile(r"[,;]| and ")
 _SCALES = (60, 3600, 86400, *(1000.0**power for power in range(-2, 6)))
@@ -24,10 +26,6 @@ def share(fraction: float) -> str:
     if 0 < fraction < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= fraction < 1 - 1e-9 else f"{fraction:.0%}"
-
-
-def count(n: float, noun: str, plural: str = "") -> str:
-    return f"{n:,.12g} {noun if n == 1 else plural or noun + ('es' if noun.endswith('ch') else 's')}"
 
 
 def quoted(name: str) -> str:

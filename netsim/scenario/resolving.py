@@ -8,6 +8,7 @@ from typing import Any
 from netsim import data, learning, network
 from netsim.errors import InputError, some, suggest
 from netsim.federation import Setup, Stage, Workload
+from netsim.federation.budget import within_budget
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.workload import refuse_endless
 from netsim.scenario import judging
@@ -35,7 +36,7 @@ def _resolve(scenario: Scenario, timing_only: bool) -> Setup:
     )
     layout = _with_processing(layout, scenario)
     layout.require_routes((transfer.src, transfer.dst) for transfer in scenario.traffic)
-    stages = list(_stages(scenario, dataset))
+    stages = within_budget(list(_stages(scenario, dataset)), scenario.evaluation.until)
     if any(stage.protocol.coordinated for stage in stages):
         if layout.coordinator is None:
             raise InputError(

@@ -131,8 +131,8 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
     study.notes, study.tables = list(notes), [choice.table for choice in choices]
     # Data and models are checked by what they hold, and a protocol or a codec only by what it is seen to use.
     for protocol in (protocol for point in study.points for protocol in point.scenario.protocols):
-        for own in (protocol.name, *getattr(protocol, "codec_names", ())):
-            if isinstance(own, UserFunction) and own.unseen and study.functions.reading not in study.contents:
+        for own in protocol.own_functions:
+            if own.unseen and study.functions.reading not in study.contents:
                 study.contents.add(study.functions.reading)
                 study.notes.append(
                     f"`{own}` uses {own.unseen}, which netsim cannot check, so stored results are not reused"

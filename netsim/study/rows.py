@@ -116,10 +116,10 @@ def _tables(run: Run) -> dict[str, Columns]:
     per_class, rank = record.per_class, {name: rank for rank, name in enumerate(run.setup.layout.agencies)}
     return {
         "metrics": columns(record.metrics),
-        "transfers": simulation.transfers(),
-        "compute": simulation.jobs(),
+        "transfers": (transfers := simulation.transfers()),
+        "compute": (jobs := simulation.jobs()),
         "links": simulation.link_usage(),
-        "sites": site_table(run),
+        "sites": site_table(run, transfers, jobs),
         "classes": {"label": list(dataset.classes), "accuracy": per_class} if dataset and per_class else {},
         "convergence": columns(record.convergence),
         "contributions": _contributions(run, rank),

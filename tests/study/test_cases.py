@@ -121,7 +121,7 @@ REFUSED = [
     ({"protocol": {"name": "synchronized", "quorum": 5}}, ["quorum = 5", "4 agencies"]),
     ({"protocol": {"name": "synchronized", "rounds": 0}}, ["protocol.rounds = 0"]),
     ({"protocol": {"name": "synchronized", "exchange": 5}}, ["exchange", "classes"]),
-    ({"protocol": {"name": "movement", "encryption": "ckks"}}, ["cannot use `encryption`"]),
+    ({"protocol": {"name": "buffered", "encryption": "ckks"}}, ["cannot use `encryption`"]),
     ({"protocol": {"name": "one-shot", "encryption": "ckks", "compression": "int8"}}, ["cannot be combined"]),
     ({"protocol": {"name": "one-shot", "encryption": "ckks"}, "coordinator": {"node": "a1"}}, ["secret key"]),
     ({"evaluation": {"target": 0.9, "stop": True}}, ["evaluation.stop", "timing-only"]),

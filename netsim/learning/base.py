@@ -129,7 +129,9 @@ class Learner(Arithmetic, ABC):
                 )
             per_class = tuple(shares.tolist())
         return Score(
-            scorer.total(tallies), per_class, {site: scorer.total(own) for site, own in by_site.items()}
+            scorer.total(tallies),
+            per_class,
+            {site: _if_defined(scorer, own) for site, own in by_site.items()},
         )
 
     def scorer(self, metric: str | UserFunction | Scorer | None) -> Scorer:
@@ -242,6 +244,14 @@ class Learner(Arithmetic, ABC):
 
     def _diverged(self, what: str) -> Diverged:
         return Diverged(f"the model's {what} are no longer finite; {self.divergence_advice}")
+
+
+def _if_defined(scorer: Scorer, tallies: list[Any]) -> float:
+    """A user's metric that works on the whole test set may refuse a site that lacks a class."""
+    try:
+        return scorer.total(tallies)
+    except RunError:
+        return math.nan
 
 
 def _in_own_units(standardised: np.ndarray, scale: tuple[float, float]) -> np.ndarray:

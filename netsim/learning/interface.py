@@ -81,6 +81,8 @@ class Task:
     """The label that each output stands for, unless those are 0, 1, 2 and so on."""
     shape: tuple[int, ...] = ()
     """That which a built-in model's flat outputs are given."""
+    fixed: tuple[str, ...] = ()
+    """Its buffers that training leaves as they are, and so belong to its frozen part."""
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,32 @@ def test_the_frozen_part_is_sent_once_and_saved_only_if_it_would_be_lost(federat
             results.predict(rows, model=on_a_base(True, shift=1))
 
 
+class Masked(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.register_buffer("mask", torch.ones(3, 3).tril())
+
+    def forward(self, rows):
+        return super().forward(rows) @ self.mask
+
+
+class Running(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(3))
+
+    def forward(self, rows):
+        self.mean.data.lerp_(rows.detach().mean(0), 0.1 * self.training)
+        return rows - self.mean
+
+
+def test_only_the_buffers_that_change_are_sent_each_time(federate):
+    data = TensorDataset(torch.randn(60, 3), torch.arange(60) % 3)
+    results = federate(lambda: ({"a": data}, data), lambda: nn.Sequential(Masked(), Running()), 2)
+    assert results.transfers.bytes.tolist() == [4 * (12 + 3 + 9), *[4 * (12 + 3)] * 3]
+    assert results.model()["0.mask"].sum() == 6 and results.model()["1.mean"].all()
+
+
 def test_a_file_holds_the_models_own_type(federate, tmp_path):
     scenario = {"agencies": {"count": 2, "compute": "1 samples/s"}, "network": {"bandwidth": "1 Mbit/s"}}
     scenario |= {"data": {"name": "g50c"}, "model": {"name": lambda: nn.Linear(50, 2).bfloat16()}}

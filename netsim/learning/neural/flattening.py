@@ -17,10 +17,14 @@ def frozen(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if not parameter.requires_grad]
 
 
-def buffers(module: nn.Module) -> dict[str, Tensor]:
-    """The buffers that belong to the model's saved state."""
-    saved = module.state_dict().keys()
+def buffers(module: nn.Module, fixed: Sequence[str] = ()) -> dict[str, Tensor]:
+    """The buffers that belong to the model's saved state, but for the `fixed` ones."""
+    saved = module.state_dict().keys() - fixed
     return {name: buffer for name, buffer in module.named_buffers() if name in saved}
+
+
+def same(one: Tensor, other: Tensor) -> bool:
+    return torch.equal(one.to_dense().nan_to_num(), other.to_dense().nan_to_num())
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -36,7 +40,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
 class Flattening:
     """Trainable parameters, then buffers. Filters may lie channels-last, so that views need no copy."""
 
-    def __init__(self, module: nn.Module, channels_last: bool) -> None:
+    def __init__(self, module: nn.Module, channels_last: bool, fixed: Sequence[str]) -> None:
         self.channels_last = channels_last
         self.shapes = {name: parameter.shape for name, parameter in trainable(module).items()}
         self._sizes = [shape.numel() for shape in self.shapes.values()]
@@ -47,7 +51,7 @@ class Flattening:
         """The parameters that have fewer bits than the vector, and so cannot be views of it."""
         self._buffers: dict[str, slice] = {}
         counters: list[int] = []
-        for name, buffer in buffers(module).items():
+        for name, buffer in buffers(module, fixed).items():
             place = slice(self.length, self.length + buffer.numel())
             self.length = place.stop
             # A table that float32 arithmetic would spoil, such as a mask of −inf, stays in the module.

@@ -110,10 +110,15 @@ class NeuralLearner(Learner):
     def base(self, preinstalled: bool) -> tuple[list[str], str]:
         named = self._network.template.named_parameters(remove_duplicate=False)
         checksums = {name: digest(as_array(each)) for name, each in named if not each.requires_grad}
+        if checksums or preinstalled:
+            checksums |= {
+                name: digest(as_array(self._network.template.get_buffer(name))) for name in self.task.fixed
+            }
         if checksums and not preinstalled:
             # What the seed drew is nowhere else to be had, and what was loaded is the same under any seed.
             loaded = checksums_as_built(self._name, self._samples)
             checksums = {name: checksum for name, checksum in checksums.items() if checksum == loaded[name]}
+            checksums = {} if checksums.keys() <= {*self.task.fixed} else checksums
         return list(checksums), digest(sorted(checksums.items())) if checksums else ""
 
     def load(self, tensors: Mapping[str, np.ndarray], base: str = "") -> Vector:
@@ -195,7 +200,7 @@ class NeuralLearner(Learner):
                 gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
             self._optimizer.step(weights, gradient, state, job.rates[step] if job.rates else 1.0)
             self._layout.round_(weights)
-        self._layout.read_buffers(network.replica().module, vector)
+        network.read_buffers(vector)
         return vector.cpu().numpy(), to_host(state, len(job.batches))
 
     def _naming(self, batch: Batch) -> "_Naming":
@@ -218,21 +223,25 @@ class NeuralLearner(Learner):
 
     def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked:
         with self._naming(batch):
-            each = [self._outputs(member, *batch) for member in members]
+            # A model may change its inputs in place, and the next is still to see them.
+            each = [self._outputs(member, *on_tensors(Tensor.clone, batch)) for member in members[:-1]]
+            each.append(self._outputs(members[-1], *batch))
         return MarkedOutputs(self._network.objective, each, batch[1], _count(batch[1]))
 
     def _decisions(self, members: Sequence[Vector], inputs: Any) -> np.ndarray:
         objective = self._network.objective
 
         def decide(some: Any) -> np.ndarray:
-            each = [self._outputs(self._finite(member, "weights"), some) for member in members]
+            each = [
+                self._outputs(self._finite(member, "weights"), on_tensors(Tensor.clone, some))
+                for member in members
+            ]
             return objective.decisions(objective.ensemble(each), _count(some))
 
         return self._in_pieces(decide, inputs)
 
     def _outputs(self, vector: Vector, inputs: Any, targets: Any = None) -> Any:
-        # The model may change its inputs in place, and another member is still to see them.
-        outputs = self._network.outputs(self._on_device(vector), on_tensors(Tensor.clone, inputs), targets)
+        outputs = self._network.outputs(self._on_device(vector), inputs, targets)
         main = main_output(outputs)
         # A logit of −∞ only rules its class out.
         if main is not None and not (

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from netsim.errors import InputError
 from netsim.learning.interface import Batch, Blueprint, Samples, Task
 from netsim.learning.neural.build import build, mistakes
-from netsim.learning.neural.flattening import buffers, frozen, trainable
+from netsim.learning.neural.flattening import buffers, frozen, same, trainable
 from netsim.learning.neural.flops import FlopCounter
 from netsim.learning.neural.objective import call
 from netsim.learning.neural.outputs import describe, main_output, tensors_in
@@ -126,6 +127,24 @@ def _mean_over_first(module: nn.Module, task: Task, samples: Samples, first: _Pa
     return fmean(totals) / (first.total or 1)
 
 
+def _maybe_fixed(module: nn.Module, plan: Blueprint) -> dict[str, Tensor]:
+    """Copies of the buffers other than running statistics, such as a mask or a table of positions."""
+    layers = {name: module.get_submodule(name.rpartition(".")[0]) for name in buffers(module)}
+    others = [name for name, layer in layers.items() if not (isinstance(layer, _NormBase) and layer.training)]
+    if not others or not module.get_buffer(others[0]).is_meta:
+        return {name: module.get_buffer(name).clone() for name in others}
+    if plan.size + plan.frozen_size > _MOST_BYTES_TO_TRY:
+        return {}
+    raise InputError("only real values show whether a buffer changes")
+
+
+def _unchanged(module: nn.Module, before: dict[str, Tensor]) -> tuple[str, ...]:
+    """One that lies beside or below a changing one may only be waiting for its turn."""
+    changed = [name for name, old in before.items() if not same(old, module.get_buffer(name))]
+    restless = tuple(name[: name.rfind(".") + 1] for name in changed)
+    return tuple(name for name in before if not name.startswith(restless))
+
+
 def _measure(
     name: str | UserFunction, samples: Samples, batch_size: int, loss: UserFunction | None
 ) -> Blueprint:
@@ -134,13 +153,14 @@ def _measure(
         with mistakes(name, "cannot be sized without data.shape"):
             return _weighed(name, module, samples, task)
     module.train()
+    tables = _maybe_fixed(module, _weighed(name, module, samples, task))
     pair = trial_batch(samples, [0] * _SAMPLES)
     with mistakes(name, f"failed in training, on inputs of {describe(pair[0])}"):
         more = _training_pass(module, task, trial_batch(samples, [0] * (_SAMPLES + 1)))
         with last_hidden(module) as hidden:
             few = _training_pass(module, task, pair)
         typical = _mean_over_first(module, task, samples, few) if samples.examples else 1
-    uncounted = few.uncounted | more.uncounted
+    task, uncounted = replace(task, fixed=_unchanged(module, tables)), few.uncounted | more.uncounted
     if not samples.examples and _cost_depends_on_data(module, task, samples):
         uncounted.add("data-dependent routing")
 
@@ -164,7 +184,7 @@ def _measure(
 
 def _weighed(name: object, module: nn.Module, samples: Samples, task: Task) -> Blueprint:
     trained = trainable(module).values()
-    sent, count = [*trained, *buffers(module).values()], sum(tensor.numel() for tensor in trained)
+    sent, count = [*trained, *buffers(module, task.fixed).values()], sum(tensor.numel() for tensor in trained)
     return Blueprint(
         name=str(name),
         size=sum(tensor.nbytes for tensor in sent),
@@ -173,7 +193,7 @@ def _weighed(name: object, module: nn.Module, samples: Samples, task: Task) -> B
         flops=None,
         forward_flops=None,
         itemsize=sum(tensor.nbytes for tensor in trained) / count,
-        frozen_size=sum(tensor.nbytes for tensor in frozen(module)),
+        frozen_size=sum(tensor.nbytes for tensor in [*frozen(module), *map(module.get_buffer, task.fixed)]),
         input_shape=samples.shape or (),
         task=task,
     )

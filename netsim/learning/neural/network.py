@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from netsim.errors import RunError
 from netsim.learning.interface import Batch, Samples
-from netsim.learning.neural.flattening import Flattening, frozen, trainable
+from netsim.learning.neural.flattening import Flattening, frozen, same, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.objective import Objective, call
 from netsim.learning.neural.outputs import on_tensors, tensors_in
@@ -86,7 +87,7 @@ class FlatModule:
         except RuntimeError:
             # A model that calls `.view` on its feature maps needs torch's usual order.
             self.traits = _probe(module, samples, objective, channels_last=False)
-        self.layout = Flattening(module, self.traits.channels_last)
+        self.layout = Flattening(module, self.traits.channels_last, objective.task.fixed)
         self.template = module.to(self.device)
         self._replicas = threading.local()
         if device.type != "cpu":
@@ -116,6 +117,17 @@ class FlatModule:
         gradients = torch.autograd.grad(loss, replica.parameters, materialize_grads=True)
         replica.reclaim()
         return self.layout.flatten(gradients), loss.detach()
+
+    def read_buffers(self, vector: Tensor) -> None:
+        """Into the vector, as this thread's training has left them."""
+        module = self.replica().module
+        self.layout.read_buffers(module, vector)
+        for name in self.objective.task.fixed:
+            if not same(module.get_buffer(name), self.template.get_buffer(name)):
+                raise RunError(
+                    f"the buffer `{name}` changed, though the model's first steps left it alone, so it is not sent; "
+                    "count the steps in a buffer beside it"
+                )
 
     def outputs(self, vector: Tensor, inputs: Any, targets: Any = None) -> Any:
         module = self.replica().bind(vector, training=False).module
@@ -156,7 +168,7 @@ def _allow_one_value(layer: _BatchNorm) -> None:
 
 
 def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_last: bool) -> Traits:
-    layout, task = Flattening(module, channels_last), objective.task
+    layout, task = Flattening(module, channels_last, objective.task.fixed), objective.task
     replica = Replica(module, layout)
 
     def passed(pair: list[int], training: bool) -> tuple[Any, list[bool]]:

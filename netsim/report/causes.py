@@ -43,6 +43,7 @@ _WORDS = {
     "overhead": _Words("each message's overhead", "with half the network.overhead"),
     "network": _Words("the network", "with a perfect network", ("link", "links"), "with {it} perfect"),
     "encryption": _Words("encryption", "with encrypting, adding and decrypting twice as fast"),
+    "batches": _Words("the data to arrive", "with half the protocol.batch_interval"),
     "compute": _Words(
         "the machines", "with every machine twice as fast", ("machine", "machines"), _TWICE_AS_FAST
     ),
@@ -150,11 +151,8 @@ def waited_for(study: Comparison, run: int, subject: str) -> list[str]:
         return []
     sentences = []
     for rank, cause in enumerate(found.causes):
-        lead = (
-            "In the network it waited"
-            if rank
-            else f"{subject} waited {'mostly' if cause.share > 0.5 else 'partly'}"
-        )
+        how_much = "mostly" if cause.share > 0.5 else "partly" if cause.share > 0.1 else "a little"
+        lead = "In the network it waited" if rank else f"{subject} waited {how_much}"
         sentences.append(f"{lead} for {found.subject(cause)}: {found.proof(cause)}.")
         if run == study.featured["run"] and not rank:
             sentences[0] += _of_the_link(study, found, cause)

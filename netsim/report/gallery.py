@@ -146,7 +146,7 @@ def _sweeps(study: Comparison) -> Iterator[Plate]:
     keys = [key for key in study.naming + study.conditions if key.numeric]
     side_by_side = not keys and len(study.competitors) > 1
     if side_by_side:
-        height = 1.0 + 0.28 * min(len(study.competitors), style.MOST_LINES)
+        height = 0.9 + 0.42 * min(len(study.competitors), style.MOST_LINES)
         about = "Each marker is a mean, and its line the range over seeds." * (study.seeds > 1)
         yield _sliced(study, "time-to-target", title, about, partial(times, None), wide=True, height=height)
     if not side_by_side or len(study.verdicts) > _MOST_PANELS:
@@ -165,7 +165,11 @@ def _sweeps(study: Comparison) -> Iterator[Plate]:
                 partial(times, column),
                 [column],
             )
-        if study.varies("quality", key):
+        # Runs that all stopped at the target end at the same quality, but for chance.
+        if (
+            study.varies("quality", key)
+            and (study.points["time_s"] != study.points["time_to_target_s"]).any()
+        ):
             final, panels = f"The final model against {key.noun}", partial(finals, column)
             yield _sliced(
                 study,

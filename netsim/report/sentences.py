@@ -224,7 +224,8 @@ def _waiting(study: Comparison) -> list[str]:
         sentences.append(
             f"Over Linux's TCP {would_take(tcp, tcp['time_s'])}, against {show(tcp['own_s'], 's')} here."
         )
-    for rival in rivals[:_MOST]:
+    level = set(study.points["run"][study.points["level"]])
+    for rival in [rival for rival in rivals if rival not in level][:_MOST]:
         sentences += waited_for(study, rival, quoted(study.run(rival)["label"]))[:1]
     return sentences
 

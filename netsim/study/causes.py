@@ -186,13 +186,26 @@ def _faster_machines(world: World, suspects: Suspects) -> World:
 
 
 def _faster_encryption(world: World, _: Suspects) -> World:
-    stages = []
-    for stage in world.setup.stages:
-        usual = stage.protocol.scheme.rates._asdict() if stage.protocol.scheme else {}
-        rates = {
-            f"{work}_rate": 2 * (getattr(stage.protocol, f"{work}_rate") or usual[work]) for work in usual
-        }
-        stages.append(replace(stage, protocol=stage.protocol.model_copy(update=rates)) if rates else stage)
+    def doubled(protocol: Any) -> Row:
+        usual = protocol.scheme.rates._asdict() if protocol.scheme else {}
+        return {f"{work}_rate": 2 * (getattr(protocol, f"{work}_rate") or usual[work]) for work in usual}
+
+    return _with_protocols(world, doubled)
+
+
+def _sooner_batches(world: World, _: Suspects) -> World:
+    def halved(protocol: Any) -> Row:
+        interval = getattr(protocol, "batch_interval", None)
+        return {"batch_interval": interval / 2} if interval else {}
+
+    return _with_protocols(world, halved)
+
+
+def _with_protocols(world: World, changes: Callable[[Any], Row]) -> World:
+    stages = [
+        replace(stage, protocol=stage.protocol.model_copy(update=changes(stage.protocol)))
+        for stage in world.setup.stages
+    ]
     return world._replace(setup=replace(world.setup, stages=stages))
 
 
@@ -302,6 +315,7 @@ _KINDS = (
     ),
     Kind("overhead", _less_overhead),
     Kind("encryption", _faster_encryption, in_network=False),
+    Kind("batches", _sooner_batches, in_network=False),
     Kind("compute", _faster_machines, _seconds_computing, in_network=False),
 )
 # Twice as fast may still be too slow for a deadline, so this is tried before the network is acquitted.

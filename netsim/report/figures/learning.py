@@ -120,7 +120,7 @@ def class_accuracy(results: Readable, ax: Axes | None = None, *, where: Where | 
         centres = np.arange(len(names)) - 0.4 + (slot + 0.5) * width
         ax.bar(centres, fold["mean"], width, color=colour)
         if (fold["max"] > fold["min"]).any():
-            ax.vlines(centres, fold["min"], fold["max"], color=style.INK, linewidth=0.7, label=style.BARS)
+            ax.vlines(centres, fold["min"], fold["max"], color=style.INK, linewidth=0.7, label=style.RANGE)
         entries.append((Patch(color=colour), label))
     crowded = len(names) * max(map(len, names)) > 40
     style.name_ticks(ax.xaxis, range(len(names)), list(names), rotation=90 if crowded else 0)

@@ -44,6 +44,7 @@ def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | 
         lines = [(name, style.look(study, name), line) for name, line in points.groupby("label", sort=False)]
 
     ax = style.axes(ax, title)
+    one_formula = len(points[["agencies", "model_ratio"]].round(9).drop_duplicates()) == 1
     for name, look, line in lines:
         line = line.sort_values("n_ratio")
         n, predicted = line["n_ratio"].to_numpy(), line["speedup_formula"].to_numpy()
@@ -51,7 +52,7 @@ def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | 
             n = np.geomspace(n[0] / 1.2, n[-1] * 1.2, 80)
             agencies, model_ratio = int(line["agencies"].iloc[0]), line["model_ratio"].iloc[0]
             predicted = np.array([formula.speedup(value, agencies, model_ratio) for value in n])
-        ax.plot(n, predicted, color=look["color"], linewidth=1.2)
+        ax.plot(n, predicted, color=style.GREY if one_formula else look["color"], linewidth=1.2)
         simulated = line["speedup"], line["speedup_low"], line["speedup_high"]
         style.draw_points(ax, line["n_ratio"], *simulated, {**look, "linestyle": ""}, name)
     ax.axhline(1, color=style.INK, linestyle=":", linewidth=1)
@@ -81,6 +82,8 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
         twinned = twinned[twinned["run"].isin(study.results.audit["run"])]
         run = style.need(twinned, "run with a centralized twin")["run"].iloc[0]
     steps = style.need(study.rows("audit", run), f"audit of run {run}").dropna(subset="speedup")
+    if steps["step"].tolist()[-2:] == ["more passes", "simulated"]:  # as format 1 has it
+        steps = steps.replace({"step": {"simulated": "to the target"}})
     # A cause that changes nothing only lengthens the list.
     totals = steps["step"].isin(["formula", "simulated", "to the target"])
     steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 1e-9 * steps["speedup"])]
@@ -93,9 +96,8 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
         colour = style.GREY if total else style.BLUE if change > 0 else style.VERMILION
         ax.barh(row, change, 0.62, left=before, color=colour)
         text = f"{number(level)}×" if total else ("+" if change > 0 else "−") + number(abs(change))
-        ax.annotate(
-            text, (max(level, before), row), (4, 0), textcoords="offset points", va="center", size=style.SMALL
-        )
+        label = ax.annotate(text, (max(level, before), row), (4, 0), textcoords="offset points", va="center")
+        label.set(size=style.SMALL, bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5})
         if row < len(levels) - 1:
             ax.vlines(level, row - 0.31, row + 1.31, color=style.INK, linewidth=0.6)
     ax.axvline(1, color=style.INK, linestyle=":", linewidth=1)

@@ -1,5 +1,6 @@
 """What the figures share: colours, axes with units, and users' names drawn as typed."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
@@ -33,7 +33,7 @@ SMALL = 9
 _INCHES_PER_LETTER = 0.07
 NAMED = "named"
 """The group id of the lines that belong in a legend."""
-_BANDS, BARS, RANGE = "bands", "bars", "range over seeds"
+RANGE = "range over seeds"
 
 
 def axes(ax: Axes | None, title: str = "", *, grid: bool = True, pad: float = 6) -> Axes:
@@ -51,11 +51,14 @@ def axes(ax: Axes | None, title: str = "", *, grid: bool = True, pad: float = 6)
 
 
 def _evenly(line: str, room: int) -> list[str]:
-    """Wrapped into lines of like length, with no lone word left for the last."""
+    """Wrapped into lines of like length, with no lone word left for the last, and no number parted from its word."""
+    line = re.sub(r"(?<=\d) (?=\w)|(?<=seed) ", "\0", line)
     room = room * len(line) // max(width(line), 1) or 1
-    fewest = len(textwrap.wrap(line, room))
-    narrower = (textwrap.wrap(line, letters) for letters in range(room // 2 + 1, room + 1))
-    return next(lines for lines in narrower if len(lines) == fewest)
+    fewest = len(textwrap.wrap(line, room, break_on_hyphens=False))
+    narrower = (
+        textwrap.wrap(line, letters, break_on_hyphens=False) for letters in range(room // 2 + 1, room + 1)
+    )
+    return [each.replace("\0", " ") for each in next(lines for lines in narrower if len(lines) == fewest)]
 
 
 def look(study: Comparison, label: str) -> dict[str, Any]:
@@ -70,33 +73,36 @@ def look(study: Comparison, label: str) -> dict[str, Any]:
 
 
 def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
-    """A mean, with the seeds' range as a band."""
+    """A mean, with the seeds' range at a few points. Bands would hide each other, and the curves."""
     x, y, low, high = (np.asarray(values, dtype=float) for values in (x, y, low, high))
     if len(x) == 1:
         draw_points(ax, x, y, low, high, {**style, "zorder": 3, "markeredgewidth": 2}, label)
         return
-    every = None if len(x) <= 25 else list(range(len(x) - 1, -1, -(len(x) // 8)))
+    # Each curve takes its turn, so that those with the same x do not cover each other's bars.
+    stride = -(-len(x) // 6)
+    barred = slice(len(x) - 1 - len(ax.lines) % stride, None, -stride)
+    every = None if len(x) <= 25 else list(range(len(x)))[barred]
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4, markevery=every)
-    if (high > low).any():
-        ax.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0, label=_BANDS)
+    _draw_ranges(ax, x[barred], low[barred], high[barred], style["color"])
 
 
 def draw_points(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
-    """Means, with the seeds' ranges as bars."""
+    """Means, with the seeds' ranges."""
     x, y, low, high = (np.asarray(values, dtype=float) for values in (x, y, low, high))
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4 if len(x) <= 40 else 2)
+    _draw_ranges(ax, x, low, high, style["color"])
+
+
+def _draw_ranges(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: Any) -> None:
     if (high > low).any():
-        ax.vlines(x, low, high, color=style["color"], alpha=0.6, linewidth=1.2, label=BARS)
+        ax.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1.1, label=RANGE)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]] = (), **options: Any) -> None:
-    """A legend of the axes' named lines, any further entries, and what their bands or bars mean."""
+    """A legend of the axes' named lines, any further entries, and what their bars mean."""
     named: list[Any] = [(line, str(line.get_label())) for line in ax.lines if line.get_gid() == NAMED]
     named += entries
-    spreads = {str(drawn.get_label()) for drawn in ax.collections}
-    if _BANDS in spreads:
-        named.append((Patch(color=GREY, alpha=0.25, linewidth=0), RANGE))
-    elif BARS in spreads:
+    if any(drawn.get_label() == RANGE for drawn in ax.collections):
         named.append((Line2D([], [], color=GREY, marker="|", markersize=9, linestyle=""), RANGE))
     if named:
         spelled_legend(ax, named, **{"edgecolor": PALE, **options})

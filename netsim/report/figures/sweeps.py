@@ -21,6 +21,7 @@ from ..trends import handovers
 from ..verdicts import Verdict
 from ..wording import estimate, named
 from . import style
+from .lettering import as_typed, shortened
 
 
 def time_to_target(
@@ -126,9 +127,9 @@ def winner_map(
         row, column = up.values.index(point[up.column]), across.values.index(point[across.column])
         verdict = study.verdicts[point["setting"]]
         cells[row, column] = colour = colours.setdefault(*_cell(study, verdict))
-        if cell_inches > 0.5 and len(up.values) <= 7 and verdict.points and not point["budgeted"]:
+        if cell_inches > 0.42 and len(up.values) <= 7 and verdict.points and not point["budgeted"]:
             time = show(study.points["score"][verdict.points[0]], "s")
-            text = time if cell_inches > 0.7 else time.replace(" ", "\n")
+            text = time if cell_inches > 0.08 * len(time) else time.replace(" ", "\n")
             ink = "black" if np.dot(colour, (0.3, 0.59, 0.11)) > 0.5 else "white"
             ax.text(column, row, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
     edges = (np.arange(len(key.values) + 1) - 0.5 for key in (across, up))
@@ -207,18 +208,28 @@ def _key_axis(ax: Axes, key: Key) -> None:
 
 def _side_by_side(study: Comparison, ax: Axes, points: pd.DataFrame, label: str) -> Axes:
     points = points.sort_values(["score", "seconds"], kind="stable")
-    ax.grid(False, axis="y")
+    ax.grid(False, axis="x")
     for row, point in enumerate(points.to_dict("records")):
         look = {**style.look(study, point["label"]), "linestyle": ""}
         ax.plot(point["seconds"], row, **look, markerfacecolor="white" if setbacks(point) else look["color"])
         if point["seconds_high"] > point["seconds_low"]:
-            ax.hlines(row, point["seconds_low"], point["seconds_high"], color=look["color"], linewidth=1.5)
-        text = setbacks(point) or estimate(point, "score", "s")
-        ax.annotate(
-            text, (1, row), (4, 0), ax.get_yaxis_transform(), "offset points", va="center", size=style.SMALL
-        )
-    style.name_ticks(ax.yaxis, range(len(points)), list(points["label"]))
-    ax.set_ylim(len(points) - 0.4, -0.6)
+            ends = point["seconds_low"], point["seconds_high"]
+            ax.hlines(row, *ends, color=look["color"], linewidth=1.5)
+        value = setbacks(point) or estimate(point, "score", "s")
+        for text, x, side in ((shortened(point["label"], 52 - len(value)), 0, "left"), (value, 1, "right")):
+            ax.text(
+                x,
+                row - 0.2,
+                text,
+                transform=ax.get_yaxis_transform(),
+                ha=side,
+                size=style.SMALL,
+                **as_typed(text),
+            )
+    ax.set_yticks(range(len(points)), [""] * len(points))
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.set_ylim(len(points) - 0.6, -0.7)
     log = style.wide(points["seconds"])
     if not log:
         ax.set_xlim(0, 1.05 * ax.get_xlim()[1])

@@ -118,7 +118,10 @@ def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = 
         ax.plot(*places[node], marker="o", markersize=15, markeredgewidth=0, **halo)
     if marks or blamed:
         entries.append((Line2D([], [], linewidth=7, **halo), "waited for"))
-    ax.margins(0.12)
+    # Room for the names. A margin would be given up to keep the aspect.
+    corners = np.array(list(places.values()))
+    room = 0.08 * np.ptp(corners, axis=0).max()
+    ax.update_datalim([corners.min(axis=0) - room, corners.max(axis=0) + room])
     members = roles.index[roles != "router"] if len(graph) > 12 else roles.index
     leading = [*blamed, *roles.index[roles == "coordinator"]]
     _name(ax, places, dict.fromkeys([*leading, *(members if len(members) <= _MOST_NAMES else ())]))

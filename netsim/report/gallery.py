@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -49,16 +50,17 @@ def _sliced(
     Without `timing`, what it draws does not depend on the rates, so those are held at the featured values.
     """
     keys = [key for key in study.conditions if key.column not in free and (timing or not key.timing)]
-    slices: list[dict[str, Any]] = [{}]
+    room, chosen = _MOST_PANELS, {}
     for key in sorted(keys, key=lambda key: (key.numeric, not key.timing)):
-        room = _MOST_PANELS // len(slices)
-        values = (
-            key.values
-            if len(key.values) <= room
-            else style.spaced(key.values, min(room, 3 if key.numeric else room))
-        )
-        if len(values) > 1:
-            slices = [{**where, key.column: value} for where in slices for value in values]
+        if len(key.values) <= room or room >= 3:
+            most = 3 if key.numeric and len(key.values) > room else room
+            chosen[key.column] = style.spaced(key.values, most)
+            room //= len(chosen[key.column])
+    # The key with the most values runs along the rows of panels.
+    columns = sorted(chosen, key=lambda column: len(chosen[column]))
+    slices = [
+        dict(zip(columns, values, strict=True)) for values in product(*map(chosen.__getitem__, columns))
+    ]
     slices = [where for where in slices if _among(study.points, where)]
     drawn = [panels for where in slices if (panels := panels_of(where))]
     settings = len(study.points[[key.column for key in keys]].drop_duplicates()) if keys else 1

@@ -38,7 +38,7 @@ def answer(results: Readable) -> list[str]:
         *_failures(study),
         spread_note(study),
     ]
-    return [sentence for sentence in sentences if sentence]
+    return [sentence.strip() for sentence in sentences if sentence]
 
 
 def goal(points: pd.DataFrame) -> str:
@@ -215,14 +215,14 @@ def _waiting(study: Comparison) -> list[str]:
     if len(study.runs) > 1:
         where = listed(_setting(study) + [f"seed {run['seed']}"] * (study.seeds > 1))
         subject = f"With {where}, " * bool(where) + quoted(run["label"])
-    sentences = waited_for(study, featured, subject)
-    if shares := time_shares(study, featured):
-        sentences.append(
-            f"Its time went on {shares}." if sentences else f"{subject} spent its time on {shares}."
-        )
-    if tcp := study.results.findings.get("over_tcp"):
-        sentences.append(
-            f"Over Linux's TCP {would_take(tcp, tcp['time_s'])}, against {show(tcp['own_s'], 's')} here."
+    causes = " ".join(waited_for(study, featured, subject))
+    # The page may put a figure between two sentences, so each names its subject.
+    name = quoted(run["label"]) if causes and len(study.runs) > 1 else subject
+    shares = time_shares(study, featured)
+    sentences = list(filter(None, [causes, shares and f"{name} spent its time on {shares}."])) or [""]
+    if tcp := study.results.over_tcp:
+        sentences[-1] += (
+            f" Over Linux's TCP {would_take(tcp, tcp['time_s'])}, against {show(tcp['own_s'], 's')} here."
         )
     level = set(study.points["run"][study.points["level"]])
     for rival in [rival for rival in rivals if rival not in level][:_MOST]:

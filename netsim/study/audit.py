@@ -4,80 +4,63 @@ K_n and K_s are measured on the centralized twin. The formula's federated time, 
 one cause at a time until it is the simulated one.
 """
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from netsim import formula
+from netsim import data, formula
+from netsim.errors import RunError
 from netsim.federation import Setup
 from netsim.federation.setup import seconds_per_sample
-from netsim.protocols.centralized import Centralized
 from netsim.results.outcome import Outcome, Row
 from netsim.scenario.schema import Traffic
-from netsim.study.simulate import Run, simulate
+from netsim.study.simulate import Run, simulate, time_to_gather
 
 # Latencies are scaled away and not set to zero, so that messages keep their routes.
 _NEGLIGIBLE = 1e-12
-_CENTRALIZED = Centralized(name="centralized")
 _MANY_AGENCIES = 1000
 
 
-def without_twin(run: Run, summary: Row, traffic: Sequence[Traffic]) -> Row:
-    """The formula's columns where the study has no centralized run: one pass of it is timed, and not trained."""
-    setup, simulation = run.setup, run.simulation
-    if (
-        len(setup.stages) != 1
-        or setup.stages[0].protocol.pooled
-        or not (setup.dataset and setup.layout.coordinator)
-    ):
+def without_twin(run: Run, traffic: Sequence[Traffic]) -> Row:
+    """The formula's columns where the study has no centralized run. Only the moving of the data is simulated."""
+    setup, hub, samples = run.setup, run.setup.layout.coordinator or "", run.record.samples_trained
+    if len(setup.stages) != 1 or setup.stages[0].protocol.pooled or not (samples and hub in setup.speeds):
         return {}
     # Among many agencies, moving the data would cost the simulator about as much as a short run itself.
-    agencies = len(setup.layout.agencies)
-    if not simulation.bytes_sent or agencies > max(_MANY_AGENCIES, simulation.messages / 10):
+    if not run.simulation.bytes_sent or len(setup.shards) > max(_MANY_AGENCIES, run.simulation.messages / 10):
         return {}
-    stage = replace(setup.stages[0], protocol=_CENTRALIZED)
-    once = setup.evaluation.model_copy(update={"every_steps": sys.maxsize, "until": None})
-    twin = simulate(replace(setup, stages=[stage], evaluation=once), traffic, {}, timing_only=True)
-    return (
-        {}
-        if twin.error
-        else _formula(summary | _sizes(run), _sizes(twin) | {"time_s": twin.simulation.env.now})
-    )
-
-
-def _sizes(run: Run) -> Row:
-    setup, record = run.setup, run.record
-    own = setup.shards.get(setup.layout.coordinator or "")
-    return {
-        "agencies": sum(shard.count > 0 for shard in setup.shards.values()),
-        "own_bytes": own.size if own else 0,
-        "data_bytes": sum(row["bytes"] for row in record.releases),
-        "data_moved_s": record.data_moved_s,
-        "samples": record.samples_trained,
+    sizes = {
+        name: (shard if name == hub else data.release(shard, setup.policies.get(name), setup.seed)).size
+        for name, shard in setup.shards.items()
     }
-
-
-def _formula(ours: Row, theirs: Row) -> Row:
-    agencies, k_n = ours["agencies"], theirs["data_moved_s"]
-    if not (k_n and ours["samples"] and theirs["samples"]):
+    try:
+        k_n = time_to_gather(setup, traffic, {name: size for name, size in sizes.items() if size}, hub)
+    except RunError:
         return {}
-    # Training time is proportional to samples, so this is the twin's time for our number of passes.
-    k_s = (theirs["time_s"] - k_n) * ours["samples"] / theirs["samples"]
-    model_ratio = ours["model_bytes"] * agencies / (theirs["data_bytes"] + theirs["own_bytes"])
+    blueprint, agencies = setup.stages[0].blueprint, sum(shard.count > 0 for shard in setup.shards.values())
+    k_s = samples * seconds_per_sample(setup.speeds[hub], blueprint)
+    return _formula(k_n, k_s, agencies, blueprint.size, sum(sizes.values()), run.simulation.env.now)
+
+
+def _formula(
+    k_n: float, k_s: float, agencies: int, model_bytes: float, data_bytes: float, seconds: float
+) -> Row:
+    if not (k_n and k_s):
+        return {}
+    model_ratio = model_bytes * agencies / data_bytes
     return {
         "k_n_s": k_n,
         "k_s_s": k_s,
         "n_ratio": k_n / k_s,
         "model_ratio": model_ratio,
-        "speedup": (k_n + k_s) / ours["time_s"],
+        "speedup": (k_n + k_s) / seconds,
         "speedup_formula": formula.speedup(k_n / k_s, agencies, model_ratio),
     }
 
 
 def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     """What the audit needs to know of one side, including its times with some causes taken away."""
-    setup, layout = run.setup, run.setup.layout
+    setup, record, layout = run.setup, run.record, run.setup.layout
     stage, protocol = setup.stages[0], setup.stages[0].protocol
     if not setup.dataset or not run.simulation.bytes_sent:
         return {}
@@ -95,13 +78,19 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
         )
     holders = [name for name in layout.agencies if setup.shards[name].count]
     others = [name for name in holders if name != layout.coordinator or not protocol.coordinated] or holders
-    return _sizes(run) | {
+    own = setup.shards.get(layout.coordinator or "")
+    return {
         "centralized": protocol.pooled,
         "downloads": protocol.downloads,
         "at_once": protocol.at_once(len(holders)),
         "codec": codec,
         "alike": _alike(setup, others),
+        "agencies": len(holders),
         "remote": len(others),
+        "own_bytes": own.size if own else 0,
+        "data_bytes": sum(row["bytes"] for row in record.releases),
+        "data_moved_s": record.data_moved_s,
+        "samples": record.samples_trained,
         "fastest_s": min(seconds_per_sample(setup.speeds[name], stage.blueprint) for name in others),
         "prompt_time_s": prompt.simulation.env.now,
         "prompt_data_moved_s": plain.record.data_moved_s,
@@ -132,14 +121,15 @@ def _alike(setup: Setup, agencies: list[str]) -> bool:
 def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     """The summary's columns for a run that has centralized twins, and the steps of its waterfall."""
     twin = min(twins, key=lambda twin: abs(twin.facts["samples"] - side.facts["samples"]))
-    ours, theirs = (each.summary | each.facts for each in (side, twin))
-    if not (row := _formula(ours, theirs)):
+    ours, theirs, time = side.facts, twin.facts, side.summary["time_s"]
+    agencies, k_n = ours["agencies"], theirs["data_moved_s"]
+    # Training time is proportional to samples, so this is the twin's time for our number of passes.
+    k_s = (twin.summary["time_s"] - k_n) * ours["samples"] / theirs["samples"]
+    data_bytes = theirs["data_bytes"] + theirs["own_bytes"]
+    if not (row := _formula(k_n, k_s, agencies, side.summary["model_bytes"], data_bytes, time)):
         return {}, []
     row = {"twin": twin.run} | row | _quality_at(twin, side.summary["passes"])
-    k_n, k_s, model_ratio, predicted = (
-        row[key] for key in ("k_n_s", "k_s_s", "model_ratio", "speedup_formula")
-    )
-    agencies, time = ours["agencies"], ours["time_s"]
+    model_ratio, predicted = row["model_ratio"], row["speedup_formula"]
 
     steps = [{"step": "formula", "change": predicted, "speedup": predicted}]
     seconds = k_s / agencies + model_ratio * k_n

@@ -80,8 +80,8 @@ class _Search:
 
     def _try(self, kind: Kind, world: World) -> None:
         self.times[kind], run = self.watch.time(world, self.budget)
-        if len(self.times) == 1:
-            # Background traffic is relieved first, so this run's routes carry none.
+        # Suspects come from a run with no background traffic, which is relieved first; best on the same network.
+        if len(self.times) == 1 or not (kind.in_network or world.traffic):
             self._usage = run
 
     def greatest(self) -> list[Kind]:
@@ -280,7 +280,7 @@ def _seconds_processing(world: World, usage: Run) -> Strains:
 
 
 def _answers_missed(world: World, usage: Run) -> Strains:
-    """How much less each agency got through than the one that sent most, as when it misses a deadline."""
+    """The agencies that got clearly less through than the one that sent most, as when they miss a deadline."""
     layout = world.setup.layout
     sent = dict.fromkeys(layout.agencies, 0.0)
     for route in usage.simulation.routes:
@@ -288,7 +288,7 @@ def _answers_missed(world: World, usage: Run) -> Strains:
             sent[route.src] += route.payload
     most = max(sent.values())
     return {
-        Suspect((site,), frozenset(link[:2] for link in layout.neighbours[site].values())): most - own
+        Suspect((site,), frozenset(link[:2] for link in layout.neighbours[site].values())): own < 0.9 * most
         for site, own in sent.items()
     }
 

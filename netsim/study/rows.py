@@ -59,7 +59,7 @@ def _outcome(
             facts = audit.measure(run, scenario.traffic) if point.audited else {}
             facts |= {"setting": point.setting} if facts else {}
             summary = point.columns | _summary(run, tables) | cost_columns(run, scenario)
-            summary |= {} if point.audited else audit.without_twin(run, summary, scenario.traffic)
+            summary |= {} if point.audited else audit.without_twin(run, scenario.traffic)
             run.forget()
             return Outcome(point.run, summary, tables, facts, run.models, metric=metric)
     except Exception as error:

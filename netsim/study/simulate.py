@@ -1,7 +1,8 @@
 """One run: try it with empty handles, and train only if it asks for a number that nobody has yet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from netsim.engine import Simulation
 from netsim.errors import RunError
@@ -48,17 +49,8 @@ def simulate(
 ) -> Run:
     mode: Mode = "timing" if timing_only else "replay"
     models: dict[str, bytes] = {}
-    layout = setup.layout
     while True:
-        simulation = Simulation(
-            layout.links,
-            tcp=layout.tcp,
-            outages=layout.outages,
-            seed=setup.seed,
-            trace=trace,
-            gateway=layout.gateway,
-            hosts=layout.hosts,
-        )
+        simulation = _simulation(setup, trace)
         cache = Cache(mode, answers)
         record = Record(setup, simulation, cache, give_up=give_up, watch=watch)
         run = Run(setup, simulation, cache, record, models=models)
@@ -79,14 +71,40 @@ def simulate(
         mode = "replay"
 
 
-def _play(run: Run, traffic: Sequence[Traffic]) -> None:
-    simulation, env, background = run.simulation, run.simulation.env, bool(run.setup.stages)
+def time_to_gather(setup: Setup, traffic: Sequence[Traffic], sizes: Mapping[str, float], to: str) -> float:
+    """How long sites take to send so many bytes each, all at once. It raises `RunError` if they never can."""
+    simulation = _simulation(setup, trace=False)
+    _start_traffic(simulation, traffic, background=True)
+    simulation.run(
+        simulation.env.all_of([simulation.send(site, to, size, "data") for site, size in sizes.items()])
+    )
+    return simulation.env.now
 
+
+def _simulation(setup: Setup, trace: bool) -> Simulation:
+    layout = setup.layout
+    return Simulation(
+        layout.links,
+        tcp=layout.tcp,
+        outages=layout.outages,
+        seed=setup.seed,
+        trace=trace,
+        gateway=layout.gateway,
+        hosts=layout.hosts,
+    )
+
+
+def _start_traffic(simulation: Simulation, traffic: Sequence[Traffic], background: bool) -> list[Any]:
     def transfer(flow: Traffic) -> Process:
-        yield env.timeout(flow.start)
+        yield simulation.env.timeout(flow.start)
         yield simulation.send(flow.src, flow.dst, flow.size, "traffic", background=background, separate=True)
 
-    transfers = [env.process(transfer(flow)) for flow in traffic]
+    return [simulation.env.process(transfer(flow)) for flow in traffic]
+
+
+def _play(run: Run, traffic: Sequence[Traffic]) -> None:
+    simulation, env, background = run.simulation, run.simulation.env, bool(run.setup.stages)
+    transfers = _start_traffic(simulation, traffic, background)
     if background:
         env.process(chain(run.setup, simulation, run.cache, run.record))
     simulation.run(run.record.ended if background else env.all_of(transfers))

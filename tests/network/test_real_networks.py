@@ -127,7 +127,7 @@ def test_the_answer_times_the_featured_run_over_tcp(small, tmp_path, trainings, 
     real = netsim.run(scenario, overrides={"network.transport": "tcp", "network.latency": "50 ms"})
     stored = netsim.load(tmp_path / "out")
     assert stored.over_tcp["time_s"] == real.summary.time_to_target_s[0]
-    assert any(line.startswith("Over Linux's TCP") for line in report.answer(stored))
+    assert any("Over Linux's TCP" in line for line in report.answer(stored))
     assert real.over_tcp == {}
 
 

@@ -53,7 +53,7 @@ def test_an_outage_is_neither_training_nor_moving_models(declared, target):
     results = netsim.run(declared(ROUNDS, 4, network=FAST_HUB, outage=outages))
     _, cause, shares, *_ = report.answer(results)
     assert cause.endswith("without it, it would take 40 s and not 160 s.")
-    assert shares.startswith("Its time went on a2's outage (75%), ")
+    assert shares.startswith("It spent its time on a2's outage (75%), ")
     assert marked(results)[1] == ["a2"]
     (bar,) = [bars for bars in report.timeline(results).collections if bars.get_label() == "out"]
     assert tuple(bar.get_paths()[0].get_extents().intervalx) == (0.5, 120.5)
@@ -79,10 +79,10 @@ def test_equally_slow_sites_are_named_together(declared):
     assert "Nothing in the network matters: with a perfect one, it would take 100 s, against 100 s." in text
 
 
-def test_a_deadline_is_put_down_to_the_site_that_misses_it(declared):
+def test_a_deadline_is_put_down_to_the_sites_that_miss_it(declared):
     scenario = declared(ROUNDS | {"deadline": "30 s"}, 4, network=FAST_HUB)
-    text = said(scenario, {"agencies.site.a2.latency": "100 s"})
-    assert "a2's link: with it perfect, it would take 40 s and not 300 s" in text
+    text = said(scenario, {"agencies.site.a2.latency": "100 s", "agencies.site.a3.bandwidth": "400 kbit/s"})
+    assert "the links of a2 and a3: with them perfect, it would take 40 s and not 300 s" in text
 
 
 def test_the_send_buffer_is_named_where_it_sets_the_rate(declared):
@@ -96,6 +96,13 @@ def test_encryption_is_a_cause_of_its_own(declared):
     rates = {f"{work}_rate": "10 kB/s" for work in ("encrypt", "add", "decrypt")}
     scenario = declared({"name": "one-shot", "encryption": "ckks"} | rates, network={"bandwidth": "1 Tbit/s"})
     assert "waited mostly for encryption" in said(scenario)
+
+
+def test_a_wait_for_batches_is_not_put_down_to_the_network(small):
+    protocol = {"name": "consensus", "iterations": 2, "batch_interval": "10 s"}
+    assert "waited mostly for the data to arrive" in said(
+        small(protocol, model={"name": "rvfl", "hidden": 5})
+    )
 
 
 def test_each_competitor_has_its_own_cause_and_a_folder_keeps_them(declared, cli, monkeypatch):
@@ -198,7 +205,8 @@ def test_relieving_the_named_cause_shortens_the_run_by_what_the_answer_says(seed
     results = run_of(world)
     own, (found,) = results.summary["time_s"][0], results.findings["causes"]
     assert found["causes"]
-    for cause, sentence in zip(found["causes"], report.answer(results)[1:], strict=False):
+    sentence = report.answer(results)[1]
+    for cause in found["causes"]:
         if cause["kind"] != "network":
             seconds = relieved(world, cause["kind"], cause.get("links"), cause.get("ends"))
             assert seconds == pytest.approx(cause.get("time_s", cause["all_s"]), rel=1e-9)

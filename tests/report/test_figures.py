@@ -93,6 +93,12 @@ def test_a_diverged_seed_is_named_and_left_out_of_the_curve(made_up):
     assert list(curve.get_ydata()) == [0.5, 0.9]
 
 
+def test_a_competitor_that_diverged_at_once_is_still_in_the_legend(made_up):
+    runs = [{"case": "a", "accuracy": 0.9}, {"case": "b", "status": "diverged"}]
+    ax = report.learning_curves(made_up(runs, ["case"], metrics=evaluations([(1, 0.5), (2, 0.9)])))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b (diverged)"]
+
+
 def test_disagreement_folds_into_a_geometric_mean(made_up):
     convergence = [
         (0, 1, 0, 0, 1),

@@ -79,7 +79,7 @@ def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, A
         draw_points(ax, x, y, low, high, {**style, "zorder": 3, "markeredgewidth": 2}, label)
         return
     # Each curve takes its turn, so that those with the same x do not cover each other's bars.
-    stride = -(-len(x) // 6)
+    stride = 1 + len(x) // 5
     barred = slice(len(x) - 1 - len(ax.lines) % stride, None, -stride)
     every = None if len(x) <= 25 else list(range(len(x)))[barred]
     ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4, markevery=every)

@@ -44,7 +44,7 @@ def follow(page, cli, skip=lambda text: False):
     assert commands
 
 
-@pytest.mark.parametrize("page", ["extending.md", "papers.md", "planning.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["algorithms.md", "extending.md", "papers.md", "planning.md", "sweeps.md"])
 def test_examples_run(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     follow(page, cli)

@@ -47,7 +47,7 @@ class Aes(Scheme):
     block_size = NONCE_BYTES + TAG_BYTES
     secret_key_size = KEY_BYTES
     public_key_size = 0
-    rates = Rates(encrypt=500e6, add=1e9, decrypt=500e6)
+    rates = Rates(encrypt=300e6, add=1e9, decrypt=450e6)  # nothing is added
 
     def size(self, count: int, plain_size: float = 0) -> float:
         return plain_size + super().size(count)

@@ -75,6 +75,10 @@ class Hierarchical(Aggregation, Averaging, Proximal):
     def asked(self, setup: Setup) -> int:
         return sum(not setup.trainers.keys().isdisjoint(names) for names in self.named_groups(setup))
 
+    def merged_at_once(self, setup: Setup) -> int:
+        """In the wider of the two tiers."""
+        return max(self.asked(setup), self.at_once(max(map(len, self.named_groups(setup)))))
+
     def run(self, fed: Federation) -> Process:
         return Hierarchy(fed, self).run()
 

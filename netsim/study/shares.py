@@ -21,7 +21,7 @@ class Spans(NamedTuple):
 def time_shares(run: Run, nodes: list[str], transfers: Columns, jobs: Columns) -> Columns:
     """Each moment counts as the first of the four that applies. What an outage holds up is waiting."""
     duration, places = run.simulation.env.now, {node: 2.0 * place for place, node in enumerate(nodes)}
-    if not duration or (run.simulation.messages and not transfers["src"]):
+    if not (duration and (transfers["src"] or jobs["node"])):
         return {}
 
     def spans(table: Columns, *ends: str) -> Spans:

@@ -98,6 +98,7 @@ def test_any_of_them_outlasts_random_outages_and_hands_its_model_on(seed, protoc
         (PRIVATE | {"name": "scaffold"}, "give each agency's gradient away"),
         ({"aggregate": "krum", "attackers": 1}, "at least 5 models"),
         ({"aggregate": "median", "name": "buffered"}, "at least 3 models"),
+        ({"aggregate": "median", "name": "hierarchical", "groups": 2}, "here it gets 2"),
         ({"aggregate": "medain"}, "did you mean `median`"),
         ({"trim": 0.1}, "applies only to"),
         ({"server_momentum": 0.5}, "needs a `server_optimizer`"),

@@ -151,6 +151,10 @@ def test_each_sites_time_is_shared_out(declared):
     )
 
 
+def test_shares_need_the_trace(declared):
+    assert "waiting_share" not in netsim.run(declared({"name": "local"}, output={"trace": False})).sites
+
+
 def test_what_an_outage_holds_up_is_waiting(declared):
     outages = [
         {"agency": "a1", "start": "0.5 s", "duration": "1 s"},

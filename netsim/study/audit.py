@@ -101,7 +101,8 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
 
 def _again(run: Run, traffic: Sequence[Traffic], **changes: Any) -> Run:
     """The same number of steps, timed with something changed."""
-    setup = replace(run.setup.stopping_at_target(False), **changes)
+    unbounded = run.setup.evaluation.model_copy(update={"stop": False, "until": None})
+    setup = replace(run.setup, evaluation=unbounded, **changes)
     again = simulate(
         setup,
         traffic,

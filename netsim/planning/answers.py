@@ -1,7 +1,7 @@
 """A plan as it is handed back: its sentences, and the table of what was tried."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -139,7 +139,7 @@ def behind(option: Option) -> Iterator[str]:
             yield f"Seed {seeds[0]}, the scenario's own, is one that misses: {option.results[seeds[0]].note}."
 
 
-def shortfall(option: Option, lead: str) -> Iterable[str]:
+def shortfall(option: Option, lead: str) -> list[str]:
     """How an option that was run under every seed misses the goal, and what could be promised."""
     seed, why = worst(option)
     count, missed = len(option.results), len(option.missed)

@@ -121,7 +121,7 @@ def _keys(trials: Trials) -> tuple[str, Overrides]:
 
 
 def _why_not(unlimited: Option) -> list[str]:
-    sentences = list(shortfall(unlimited, "Even with no limit there"))
+    sentences = shortfall(unlimited, "Even with no limit there")
     trial, within = unlimited.results[worst(unlimited)[0]], unlimited.trials.question.within or math.inf
     site, computing = trial.busiest
     if within < trial.time_s < math.inf:

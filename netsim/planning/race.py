@@ -43,9 +43,9 @@ class Race:
             aside = [f"Too close to call: {doubt}."] * (best is not current)
             best = current
         else:
-            now = f"it takes {show(current.typical(), 's')}" if not current.fails else "that is missed"
             often = f"; this is faster in {wins} of {len(ratios)} seeds" * (len(set(ratios)) > 1)
-            aside = [f"As it is, {now}{often}."]
+            usual = f"As it is, it takes {show(current.typical(), 's')}{often}."
+            aside = shortfall(current, "As it is")[:1] if current.fails else [usual]
         none = unbeaten is not None and best is current
         sentences = [str(unbeaten) if none else f"{lead.replace('{}', best.name)}.", figures(best), *aside]
         if trials.target is not None:

@@ -26,7 +26,8 @@ _TUNING = {
         "staleness_exponent",
         "overlap",
     ),
-    *("proximal", "server_optimizer", "server_learning_rate", "fusion", "groups", "exchange"),
+    *("proximal", "server_optimizer", "server_learning_rate", "server_momentum", "fusion", "exchange"),
+    *("groups", "group_rounds", "group_deadline"),
     *("compression", "keep", "compress_download", "consensus_step", "iterations", "tolerance", "stopping"),
     *("weights", "alpha", "acceleration", "overlay", "overlay_degree", "overlay_p"),
 }
@@ -93,7 +94,7 @@ class _Terms:
         self._epsilon = whole.metrics[-1].get("epsilon") if whole.metrics else None
 
     def schedule(self, name: str, steps: int, share: float = 1) -> dict[str, int]:
-        """At least the scenario's passes, with this share of the agencies in a round. For a target, its rounds too."""
+        """At least the scenario's passes, at `share` turns for each agency in a round. For a target, its rounds too."""
         fields, counts = PROTOCOLS[name].model_fields, self._counts
         if "local_steps" not in fields:
             keys = [key for key in ("passes", "epochs", "local_epochs") if key in fields]
@@ -149,7 +150,8 @@ class _Terms:
         protocol = self._trials.variant({"protocol": table})[1].stages[0].protocol
         asked = len(self._counts)
         answering = min(protocol.at_once(asked), getattr(protocol, "quorum", None) or asked)
-        return table | self.schedule(name, steps, answering / asked) if "rounds" in table else table
+        share = answering / asked * getattr(protocol, "group_rounds", 1)
+        return table | self.schedule(name, steps, share) if "rounds" in table else table
 
     @cached_property
     def _withholds(self) -> bool:

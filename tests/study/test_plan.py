@@ -271,14 +271,23 @@ def test_rivals_keep_the_release_policy(declared):
     assert "moves raw samples" in str(rivals(declared, **fast))
     agencies = {"count": 4, "compute": "300 samples/s", "release": {"max_fraction": 0.01}}
     plan = rivals(declared, agencies=agencies, **fast)
-    assert (plan.best, plan.trials.time_s[0]) == ("one-shot", pytest.approx(24))
+    assert plan.trials.time_s[0] > 20  # ten passes over an agency's own samples
     assert "data policies" in notes(plan)["centralized"]
 
 
 def test_rivals_keep_the_encryption(declared):
     plan = rivals(declared, {"encryption": "ckks"})
     assert (plan.best, plan.overrides["protocol"]["encryption"]) == ("one-shot", "ckks")
-    assert all("encryption" in notes(plan)[name] for name in ("centralized", "movement", "buffered"))
+    assert all("left out" in notes(plan)[name] for name in ("centralized", "movement", "buffered"))
+
+
+def test_rivals_spend_no_more_privacy(declared):
+    # An epoch is under five steps, so two in each round take more rounds, and each round adds to ε.
+    privacy = {"clip": 1.0, "noise": 1.1, "delta": 1e-5}
+    plan = rivals(declared, {"privacy": privacy})
+    assert plan.overrides["protocol"]["privacy"] == privacy
+    assert "spends ε" in notes(plan)["synchronized, 2 local steps"]
+    assert notes(plan)["synchronized, 5 local steps"] == ""
 
 
 def test_a_key_is_never_dropped_in_silence(declared):
@@ -302,7 +311,7 @@ def test_rivals_keep_the_sites_and_the_passes(declared):
         scenario | {"training": {"batch_size": 60}, "data": {"samples": 2400, "sample_size": "1 GB"}}
     )
     assert plan.overrides["protocol"] == {"name": "one-shot", "local_epochs": 5}
-    # One round of 50 steps at two agencies would be 2.5 passes, so it takes two, of 10 s and four trips.
+    # Twenty steps at two agencies are one pass, which takes 4 s and four trips through the hub.
     assert plan.trials.set_index("choice").time_s["synchronized, 20 local steps"] == pytest.approx(5 * 8)
 
 

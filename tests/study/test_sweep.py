@@ -163,3 +163,24 @@ def test_memory_holds_no_old_models(small):
     gc.collect()
     assert netsim.run(small({"name": counting})).summary.status[0] == "done"
     assert alive[-1] < 10
+
+
+@pytest.mark.parametrize(
+    ("ends", "times"),
+    [(("0.1 s/step", "0.3 s/step"), [1, 2, 3]), (("2 steps/s", "10 steps/s"), [5, 10 / 6, 1])],
+)
+def test_a_range_of_rates_in_steps(declared, ends, times):
+    sweep = {"agencies.compute": {"from": ends[0], "to": ends[1], "points": 3}}
+    results = netsim.run(declared({"name": "local"}, training={"batch_size": 60}, sweep=sweep), report=False)
+    assert results.summary.time_s.tolist() == pytest.approx(times)
+    assert results.manifest["axes"][0]["unit"] == ends[0].split()[1]
+
+
+def test_a_removed_key_is_gone_from_the_stored_scenario(declared):
+    scenario = declared({"name": "one-shot"}, sweep={"seed": [0, 1]})
+    scenario["network"]["overhead"] = "5 s"
+    results = netsim.run(scenario, overrides={"network.overhead": None}, report=False)
+    assert results.summary.time_s.tolist() == pytest.approx([3, 3])
+    assert "overhead" not in results.manifest["scenario"]
+    with pytest.raises(netsim.InputError, match="did you mean `overhead`"):
+        netsim.run(scenario, overrides={"network.overhed": None})

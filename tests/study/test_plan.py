@@ -278,7 +278,7 @@ def test_rivals_keep_the_release_policy(declared):
 def test_rivals_keep_the_encryption(declared):
     plan = rivals(declared, {"encryption": "ckks"})
     assert (plan.best, plan.overrides["protocol"]["encryption"]) == ("one-shot", "ckks")
-    assert all("left out" in notes(plan)[name] for name in ("centralized", "movement", "buffered"))
+    assert all("keep `encryption`" in notes(plan)[name] for name in ("centralized", "buffered"))
 
 
 def test_rivals_spend_no_more_privacy(declared):

@@ -15,7 +15,9 @@ def until_up(fed: Federation, needed: int, among: Sequence[Site] | None = None) 
 
     def probe(agency: Site) -> Process:
         # A message, and not a look at each change, so that a wait with no end is reported with its cause.
-        yield fed.coordinator.transmit(agency, 0, "probe")
+        # One to itself would arrive even while the coordinator is out, but a job waits.
+        hub = fed.coordinator
+        yield hub.compute(0, "probe") if agency is hub else hub.transmit(agency, 0, "probe")
 
     agencies = fed.agencies if among is None else among
     needed = min(needed, len(agencies))

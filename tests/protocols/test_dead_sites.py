@@ -122,3 +122,11 @@ def test_a_later_stage_starts_without_a_site_which_joins_once_it_has_the_feature
     starts = results.compute.query("kind == 'extract'").set_index("node").start_s
     # Each needs a second for the frozen model, and then half a second for the model to train.
     assert dict(starts) == pytest.approx({"a1": 4 + 1.5, "a2": 30 + 1.5})
+
+
+def test_a_round_waits_for_a_coordinator_that_is_an_agency(declared):
+    # After the outage, the one that is drawn trains for 2 s, and the other one's model also makes two trips.
+    protocol = {"name": "synchronized", "rounds": 1, "local_epochs": 1, "fraction": 0.5}
+    outage = [{"agency": "a1", "start": "0 s", "duration": "7 s"}]
+    results = netsim.run(declared(protocol, 2, coordinator={"node": "a1"}, outage=outage))
+    assert results.summary.time_s[0] == pytest.approx(9 if results.contributions.agency[0] == "a1" else 11)

@@ -75,7 +75,8 @@ def least_bandwidth(trials: Trials) -> Plan:
     if rate == _LEAST:
         return result([f"Any bandwidth {where} will {goal}, even {best.name}.", *behind(best)], rate)
     sentences = [f"{best.name} {where} is the least that will {goal}.", figures(best)]
-    if (below := tried[max(each for each in tried if each < rate)]).fails:
+    below = next((tried[r] for r in sorted(tried, reverse=True) if r < rate and tried[r].misses), best)
+    if below.fails:
         sentences.append(f"At {below.name} the run misses its goal: {worst(below)[1]}.")
     return result([*sentences, *behind(best)], rate)
 

@@ -230,6 +230,16 @@ def test_a_site_is_not_left_out_to_save_bandwidth(declared, outage):
     assert "leaves out updates of a1" in str(plan)
 
 
+def test_over_tcp_too_it_says_what_a_lower_rate_loses(declared):
+    protocol = ROUNDS | {"rounds": 3, "deadline": "3 s"}
+    scenario = declared(
+        protocol, 3, model={"size": "100 kB"}, plan={"within": "1 h", "site": "a1", "seeds": 8}
+    )
+    plan = netsim.plan(scenario)
+    assert 1.6e6 < plan.best < 2 * 1.6e6  # two trips in the second that is left, and TCP's share
+    assert "leaves out updates of a1" in str(plan)
+
+
 def test_a_traced_site_can_be_planned(declared, tmp_path):
     (tmp_path / "trace.csv").write_text("time_s,mbps\n0,1\n5,8\n10,8\n")
     agencies = {

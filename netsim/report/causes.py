@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from netsim.errors import counted
 from netsim.units import show
 
 from .comparison import BROKEN, Comparison
 from .critical_path import activity, critical_path, foreground, merged, outages, seconds_out
-from .wording import count, listed, named, quoted, share
+from .wording import listed, named, quoted, share
 
 
 class _Words(NamedTuple):
@@ -104,7 +105,8 @@ class Waiting(NamedTuple):
         if not cause.ends:
             return everything
         most = self.own_s - cause.time_s >= (self.own_s - cause.all_s) / 2
-        return cause.suspects if most else f"{everything}, above all {cause.suspects}"
+        suspects = cause.suspects if most else cause.suspects.replace(f"{everything} of", "those of", 1)
+        return suspects if most else f"{everything}, above all {suspects}"
 
     def headline(self) -> str:
         """For a figure's title."""
@@ -139,7 +141,7 @@ def would_take(span: Mapping[str, Any], seconds: float) -> str:
     time = show(seconds, "s")
     if "step" not in span:
         return f"it would {'reach the target in' if span['to_target'] else 'take'} {time}"
-    steps = span["step_unit"] if span["step"] == 1 else count(span["step"], span["step_unit"])
+    steps = span["step_unit"] if span["step"] == 1 else counted(span["step"], span["step_unit"])
     steps = (
         f"first {steps}" if span["stage"] == 1 else f"work up to the first {steps} of stage {span['stage']}"
     )

@@ -261,7 +261,7 @@ def _runs(study: Comparison) -> Iterator[Plate]:
         spans = [legible_span(study, run) for run in runs]
         caption = "Sending is the upper half of a row and receiving the lower; both include latency."
         if max(spans) <= 4 * min(spans):
-            spans = [max(spans)] * len(spans)
+            spans = [min(max(spans), 2 * min(spans))] * len(spans)
         else:
             caption += " The runs differ so much in length that each has its own scale of time."
         sites = study.rows("sites", None)

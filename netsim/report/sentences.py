@@ -1,16 +1,18 @@
 """The answer, in a few sentences."""
 
 import math
+from itertools import islice
 
 import pandas as pd
 
+from netsim.errors import counted
 from netsim.units import show
 
 from .causes import time_shares, waited_for, would_take
 from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks
-from .trends import across_the_sweep, against_centralized
+from .trends import across_the_sweep, against_centralized, enough_bandwidth
 from .verdicts import Verdict
-from .wording import count, estimate, listed, named, number, quality, quoted
+from .wording import estimate, listed, named, number, quality, quoted
 
 _MOST = 3
 """Sentences of one sort. The table and the figures have the rest."""
@@ -30,6 +32,7 @@ def answer(results: Readable) -> list[str]:
         _seed_by_seed(study, points),
         *sweep[1:],
         against_centralized(study),
+        enough_bandwidth(study),
         *_also_ran(study, points),
         _worst_site(study),
         *_waiting(study),
@@ -282,6 +285,10 @@ def _privacy(points: pd.DataFrame) -> str:
         + f", with {quality(point)}" * bool(quality(point))
         for point in private.head(2 * _MOST).to_dict("records")
     ]
+    plain = points[points["epsilon"].isna() & points["shortfall"].notna()].nsmallest(1, "shortfall")
+    parts += [
+        f"with no noise, {quoted(point['label'])} has {quality(point)}" for point in plain.to_dict("records")
+    ]
     return f"The privacy spent by the end is {'; '.join(parts)}."
 
 
@@ -290,14 +297,18 @@ def _absentees(study: Comparison) -> list[str]:
     if not has(runs, "absent"):
         return []
     totals = runs["label"].value_counts()
-    groups = runs.groupby(["label", "absent"], sort=False).size()
-    sentences = [
-        f"Never contributed under {quoted(label)}{f' ({n} of {totals[label]} runs)' * int(totals[label] > 1)}: {who}."
-        for (label, who), n in groups.head(_MOST).items()
-    ]
-    if len(groups) > _MOST:
-        rest = count(groups.iloc[_MOST:].sum(), "more run")
-        sentences.append(f"Agencies were left out of {rest}: see the summary's `absent` column.")
+    groups = runs.groupby(["absent", "label"], sort=False).size()
+    sentences = []
+    for who, counts in islice(groups.groupby("absent", sort=False), _MOST):
+        labels = (
+            quoted(label) + f" ({n} of {totals[label]} runs)" * int(totals[label] > 1)
+            for (_, label), n in counts.items()
+        )
+        sentences.append(f"Never contributed under {listed(labels, 4)}: {who}.")
+    if rest := runs["absent"].value_counts(sort=False).iloc[_MOST:].sum():
+        sentences.append(
+            f"Agencies were left out of {counted(rest, 'more run')}: see the summary's `absent` column."
+        )
     return sentences
 
 
@@ -306,8 +317,8 @@ def _skipped_rounds(study: Comparison) -> str:
         return ""
     runs = study.runs.dropna(subset="skipped_rounds")
     worst = runs.loc[runs["skipped_rounds"].idxmax()]
-    others = f", and some in {count(len(runs) - 1, 'other run')}" * (len(runs) > 1)
-    rounds = count(int(worst["skipped_rounds"]), "round")
+    others = f", and some in {counted(len(runs) - 1, 'other run')}" * (len(runs) > 1)
+    rounds = counted(int(worst["skipped_rounds"]), "round")
     return f"Skipped for want of an answer by the deadline: {rounds} of {study.title(worst['run'])}{others}."
 
 
@@ -319,7 +330,7 @@ def _failures(study: Comparison) -> list[str]:
             first = runs.iloc[0]
             which = f"run {first['run']} ({study.title(first['run'])})"
             reason = f": {first['reason'].rstrip('.')}" if isinstance(first["reason"], str) else ""
-            tally = f"{len(runs):,} of {count(len(study.runs), 'run')} {status}"
+            tally = f"{len(runs):,} of {counted(len(study.runs), 'run')} {status}"
             end = "" if reason.endswith("?") else "."
             sentences.append(f"{tally}, {'first' if len(runs) > 1 else 'namely'} {which}{reason}{end}")
     return sentences

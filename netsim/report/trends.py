@@ -134,6 +134,26 @@ def against_centralized(study: Comparison) -> str:
     return f"{against}, {_clauses(crossings)}." if set(values) - set(told) else ""
 
 
+def enough_bandwidth(study: Comparison) -> str:
+    """The least swept bandwidth at which each competitor is within a tenth of its time at the greatest."""
+    along = main_key(study)
+    if not (along and along.numeric and along.unit == "bit/s" and len(along.values) > 4):
+        return ""
+    where, line = next(iter(_lines(study, along).items()))
+    needs = []
+    for label, top in line[-1].field.items():
+        if top["rank"] > 0 and not top["budgeted"]:
+            least = next(
+                each
+                for each in line
+                if label in each.field and each.field[label]["rank"] <= 1.1 * top["rank"]
+            )
+            needs.append(f"{along.text(least.value)} for {quoted(label)}")
+    lead = f"With {where}, the" if where else "The"
+    goal = f"comes within a tenth of the time at {along.text(line[-1].value)}"
+    return f"{lead} least swept {along.noun} that {goal} is {listed(needs, _MOST_CLAUSES)}." if needs else ""
+
+
 def _pooled(study: Comparison) -> list[str]:
     return study.runs["label"][study.having("pooled")].unique().tolist()
 

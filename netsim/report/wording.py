@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from netsim.errors import counted
 from netsim.metrics import Metric
 from netsim.units import show
 
-count = counted
 ABSENT = "–"
 _SEPARATOR = re.compile(r"[,;]| and ")
 _SCALES = (60, 3600, 86400, *(1000.0**power for power in range(-2, 6)))

@@ -61,7 +61,7 @@ def time_again(world: World, answers: Answers, *, scored: bool, last: tuple[int,
 
     reads = scored or any(stage.protocol.needs_values for stage in world.setup.stages)
     run = simulate(*world, answers, timing_only=not reads, may_train=False, give_up=last and is_there)
-    if run.error:
+    if run.error or (last and not is_there(run.record)):
         raise Untimed
     return run
 
@@ -71,7 +71,9 @@ class Stopwatch:
 
     def __init__(self, point: Point, row: Row, steps: pd.DataFrame, answers: Answers) -> None:
         setup = point.prepared()
-        unbounded = setup.evaluation.model_copy(update={"stop": False, "until": None})
+        # A budget also decides where training is cut into steps, so it is moved out of the way and not dropped.
+        until = setup.evaluation.until and 10 * setup.evaluation.until
+        unbounded = setup.evaluation.model_copy(update={"stop": False, "until": until})
         self.world = World(replace(setup, evaluation=unbounded), point.scenario.traffic)
         self.to_target = row["status"] == "reached"
         self.seconds = row["time_to_target_s" if self.to_target else "time_s"]

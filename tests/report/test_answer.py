@@ -185,6 +185,19 @@ def test_each_rival_has_its_own_break_even_against_centralized(made_up):
     )
 
 
+def test_the_bandwidth_that_is_enough_is_named(made_up):
+    # 10 + 50/b is within a tenth of its 10.005 s from 50 Mbit/s on.
+    runs = [{"network.bandwidth": 10.0**power, "time_s": 10 + 5e7 / 10**power} for power in range(6, 11)]
+    assert report.answer(made_up(runs, ["network.bandwidth"]))[-1].endswith("is 100 Mbit/s for synchronized.")
+
+
+def test_what_privacy_costs_is_set_beside_what_it_buys(made_up):
+    runs = [reached("plain", 1), reached("noisy", 2, accuracy=0.9, epsilon=4.85)]
+    assert report.answer(made_up(runs, ["case"]))[1].endswith(
+        "ε = 4.85 for noisy, with 90.0% accuracy; with no noise, plain has 91.0% accuracy."
+    )
+
+
 def test_a_tie_is_called_a_tie(made_up):
     runs = [{"case": case, "agencies.count": n} for case in ("Adam", "SGD") for n in (2, 4)]
     first, last = report.answer(made_up(runs, ["case", "agencies.count"]))

@@ -130,6 +130,14 @@ def test_a_long_run_is_timed_again_for_its_first_rounds(declared, monkeypatch):
     )
 
 
+def test_in_a_budget_the_cause_is_of_the_work_that_fitted(declared):
+    # The data takes 2.4 s, and ten steps 2 s. Three such pieces fit in the budget.
+    scenario = declared({"name": "centralized"}, 4, evaluation={"until": "9 s"}, training={"batch_size": 60})
+    assert "machine: with it twice as fast, its first 30 steps would take 5.4 s and not 8.4 s" in said(
+        scenario
+    )
+
+
 def test_nothing_trains_again_where_timing_changes_what_is_learned(small, trainings):
     scenario = small({"name": "buffered", "updates": 40, "buffer": 2}, evaluation={"target": 0.8})
     results = netsim.run(scenario, overrides={"agencies.site.a1.bandwidth": "20 kbit/s"})

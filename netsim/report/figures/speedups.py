@@ -6,10 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from netsim import formula
+from netsim.errors import counted
 
 from ..comparison import Comparison, Readable, Where
 from ..keys import Key
-from ..wording import count, number
+from ..wording import number
 from . import style
 
 AGENCIES = "agencies.count"
@@ -33,7 +34,7 @@ def speedup_curves(results: Readable, ax: Axes | None = None, *, where: Where | 
         shades = colormaps["viridis"](np.linspace(0, 0.85, len(counts)))
         lines = [
             (
-                count(int(n), "agency", "agencies"),
+                counted(int(n), "agency", "agencies"),
                 {"color": shade, "marker": marker},
                 points[points["agencies"] == n],
             )

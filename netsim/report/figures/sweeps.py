@@ -59,7 +59,7 @@ def time_to_target(
     log = style.wide(points["seconds"], 8)
     style.scale(ax.yaxis, label, "s", log=log)
     if not log:
-        ax.set_ylim(bottom=0)
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     _key_axis(ax, along)
     for rank, value in enumerate(handovers(study, along, points["setting"].iloc[0])):
         entries["break-even"] = ax.axvline(value, color=style.INK, linestyle=":", linewidth=1)

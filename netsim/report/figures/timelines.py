@@ -119,7 +119,7 @@ def _rows(sites: pd.DataFrame, states: pd.DataFrame, blamed: list[str]) -> tuple
         .groupby(states["node"], sort=False)
         .sum()
     )
-    sites = sites[sites["role"] != "router"]
+    sites = sites[sites["role"].isin(["agency", "both"]) | sites["node"].isin(busy.index)]
     first = sites["node"][sites["role"].isin(["coordinator", "both"])].tolist()
     everyone = list(dict.fromkeys([*first, *sites["node"].tolist(), *busy.index.tolist()]))
     if len(everyone) <= MOST_ROWS:

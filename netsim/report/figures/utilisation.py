@@ -16,7 +16,7 @@ from ..comparison import Comparison, Readable, has
 from . import style
 from .lettering import as_typed, shortened
 
-_MOST_LINKS = 300
+_MOST_LINKS, _MOST_SPOKES = 300, 40
 _MOST_NAMES = 30
 _MOST_SOLVED = 150
 """Nodes that are placed by solving for their distances, which takes quadratic time."""
@@ -50,7 +50,8 @@ def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = 
     links = links.drop(own.index)
     if links["used"].any() and (len(links) > _MOST_LINKS or not own.empty or not has(sites, "longitude")):
         links = links[links["used"]]
-    drawn = links.head(_MOST_LINKS).sort_index()
+    spokes = pd.concat([links["src"], links["dst"]]).value_counts().max() == len(links)
+    drawn = links.head(_MOST_SPOKES if spokes else _MOST_LINKS).sort_index()
     graph = nx.Graph(zip(drawn["src"], drawn["dst"], strict=True))
     sites = sites.reindex(list(graph))
     places = _places(graph, sites)

@@ -29,9 +29,14 @@ def plates(study: Comparison) -> list[Plate]:
     along, raced = main_key(study), has(study.points, "target") or study.points["budgeted"].any()
     main = [f"time-vs-{along.column}"] if along and along.timing else []
     main += [f"final-vs-{along.column}"] if along and along.numeric and not raced else []
+    main += ["disagreement-vs-iterations"] * _all_tie(study)
     main += ["lag", *["accuracy-vs-time"] * int(raced), "time-to-target", "accuracy-vs-time", "timeline"]
     first = next((plate for name in main for plate in found if plate.name == name), None)
     return sorted(found, key=lambda plate: plate is not first)
+
+
+def _all_tie(study: Comparison) -> bool:
+    return len(study.competitors) > 1 and bool(study.points["level"].all())
 
 
 def _sliced(
@@ -103,7 +108,10 @@ def _learning(study: Comparison) -> Iterator[Plate]:
             for unit in [unit for unit in units if unit != "step"] or units
         ]
 
-    if not metrics_of(study.points):
+    # One evaluation each is no curve, and shows nothing at all where the times are equal too.
+    if not metrics_of(study.points) or (
+        _all_tie(study) and not study.results.metrics["run"].duplicated().any()
+    ):
         return
     noun = " and ".join(metric.noun for metric in metrics_of(study.points))
     caption = "On the test set. Where each agency has a model of its own, the mean over agencies."
@@ -199,7 +207,7 @@ def _consensus(study: Comparison) -> Iterator[Plate]:
         return _sliced(study, name, title, caption, panels, timing=y != "iterations")
 
     metrics = study.results.metrics
-    if has(metrics, "iterations") and metrics["step"][metrics["iterations"].notna()].nunique() > 1:
+    if has(metrics, "iterations") and metrics["run"][metrics["iterations"].notna()].duplicated().any():
         if metrics["iterations"].nunique() > 1:
             yield batches(
                 "iterations-per-batch", "Iterations per batch", "Until the agencies agree.", "iterations"

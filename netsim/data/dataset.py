@@ -31,6 +31,8 @@ class Dataset:
     given_shape: tuple[int, ...] | None = None
     """That of a sample as a user's model gets it, where that is known and is not `input_shape`."""
     examples: Examples | None = None
+    raw_sample_size: float = 0
+    """What a sample really weighs, whatever `sample_size` was stated."""
 
     def __init__(self, count: int, sample_size: float, tokens: float | None = None) -> None:
         self.key = f"declared-{count}"
@@ -93,7 +95,7 @@ class RealDataset(Dataset):
         super().__init__(
             len(train), sample_size or source.sample_size, tokens or getattr(source.given, "tokens", None)
         )
-        self.source = source
+        self.source, self.raw_sample_size = source, source.sample_size
         self.train = train
         self._test = test
         self._file_form = file_form

@@ -194,8 +194,8 @@ class Examples:
     codes: Sequence[int] | None = field(default=None, compare=False)
     values: tuple[float, ...] = field(default=(), compare=False)
     """The classes of single labels, as numbers."""
-    has_spare_fields: bool = field(default=False, compare=False)
-    """Whether the user has said which field is the target, so that others may be of no use to the model."""
+    target: str | None = field(default=None, compare=False)
+    """The field that the user has named as the target. Others may then be of no use to the model."""
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -137,7 +137,7 @@ class DataSettings(Settings):
     sample_size: Size | None = None
     """What one sample weighs on the network; by default it is measured from the data."""
     tokens: Count | None = None
-    """The tokens in one sample, for a rate in tokens/s; by default the whole numbers among its inputs."""
+    """The tokens in one sample, for a rate in tokens/s; by default the mean length of its token ids."""
     shape: Annotated[list[Count], Field(min_length=1, max_length=8)] | None = None
     """The shape of one declared sample, such as [3, 224, 224], for a real model to be measured on."""
     outputs: Count | None = None

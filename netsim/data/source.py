@@ -109,9 +109,7 @@ class Source:
         labels = (
             given.labels._replace(greatest=len(self.classes) - 1, integer=True) if codes else given.labels
         )
-        return Examples(
-            self.key, samples, batcher, labels, codes, tuple(map(float, values)), bool(batcher.target)
-        )
+        return Examples(self.key, samples, batcher, labels, codes, tuple(map(float, values)), batcher.target)
 
     @cached_property
     def given_shape(self) -> tuple[int, ...] | None:

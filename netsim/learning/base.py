@@ -1,5 +1,6 @@
 """What every kind of model shares: batches, averaging and scoring."""
 
+import copy
 import math
 import time
 from abc import ABC, abstractmethod
@@ -16,6 +17,7 @@ from netsim.usercode import UserFunction, explain
 
 # Room for the shards, their pool and their exchanged samples, in copies of the data set.
 _RESIDENT_COPIES = 4
+_KEPT_TEST_BYTES = 5e7  # as they would be sent; as inputs, four times that
 
 
 class Arithmetic:
@@ -51,6 +53,9 @@ class Learner(Arithmetic, ABC):
         self._shards: dict[str, tuple[Batch, int]] = {}
         self._resident_rows = 0
         self._tests: dict[str, Batch] = {}
+        self._test_pieces: dict[
+            tuple[str, int, int], Batch
+        ] = {}  # of lazy test sets, which are drawn alike each time
 
     @abstractmethod
     def initial(self) -> Vector:
@@ -100,7 +105,16 @@ class Learner(Arithmetic, ABC):
 
         def tally(positions: np.ndarray) -> tuple[Any, np.ndarray | None]:
             if kept is None:
-                batch = self._drawn(test, positions, int(positions[0]), self._for_scoring)
+                key = test.key, int(positions[0]), len(positions)
+                batch = self._test_pieces.get(key) or self._drawn(test, positions, key[1], self._for_scoring)
+                if (
+                    only is None
+                    and len(self._test_pieces) * len(positions) * self.dataset.raw_sample_size
+                    < _KEPT_TEST_BYTES
+                ):
+                    self._test_pieces[key] = batch
+                # The model may change its inputs in place.
+                batch = copy.deepcopy(batch) if key in self._test_pieces else batch
             else:
                 batch = self._rows(kept, positions)
             marked = self._marked(members, batch)

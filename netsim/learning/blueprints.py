@@ -99,6 +99,10 @@ def _real(model: ModelSettings, dataset: Dataset, samples: Samples, training: Tr
         plan = _rvfl((model.widths or [500])[0], samples.shape, samples.outputs)
     else:
         plan = _built_in(str(name), model.widths, samples.shape, samples.outputs)
+        if training.loss and not samples.declared:
+            samples = replace(
+                samples, task=_task_under(str(name), tuple(model.widths), samples, training.loss)
+            )
     return replace(plan, input_shape=samples.shape, task=samples.task or plan.task)
 
 
@@ -127,6 +131,13 @@ def _measured(
     from netsim.learning.neural.measure import measure
 
     return measure(name, samples, batch_size, loss)
+
+
+@lru_cache(maxsize=32)
+def _task_under(name: str, widths: tuple[int, ...], samples: Samples, loss: UserFunction) -> Task:
+    from netsim.learning.neural.measure import task_under
+
+    return task_under(name, list(widths), samples, loss)
 
 
 def weights_checksum(model: ModelSettings, dataset: Dataset, plan: Blueprint, on_features: bool) -> str:

@@ -42,6 +42,7 @@ class Dataset(Protocol):
     classes: list[str]
     outputs: int
     tokens: float | None
+    raw_sample_size: float
     label_shape: tuple[int, ...]
     given_shape: tuple[int, ...] | None
     examples: Any
@@ -75,8 +76,12 @@ class Task:
     """Otherwise they come right after the samples, as for an image's pixels."""
     next_token: bool = False
     """Whether each output is for the label after its own."""
-    sigmoid: bool = False
-    """Whether it gives chances, in place of logits."""
+    output: int | None = None
+    """Which of its output tensors holds the predictions, where that is not the usual one."""
+    link: str = "logit"
+    """Its outputs are `logit`s or amounts; or `chance`s; or a `level` to be near 0 or 1; or amounts before a `sigmoid`."""
+    ignored: int = -100
+    """The label that does not count."""
     values: tuple[float, ...] = ()
     """The label that each output stands for, unless those are 0, 1, 2 and so on."""
     shape: tuple[int, ...] = ()

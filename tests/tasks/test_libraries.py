@@ -77,3 +77,31 @@ def test_a_timm_model_matches_a_plain_loop(federate, plain_fedavg, same_weights)
         2,
     )
     same_weights(results, plain, 1e-3)
+
+
+def test_an_encoder_and_decoder_is_scored_as_its_own_loss_says(federate):
+    def make():
+        torch.manual_seed(0)
+        sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+        return transformers.T5ForConditionalGeneration(
+            transformers.T5Config(vocab_size=10, decoder_start_token_id=0, **sizes)
+        )
+
+    ids = torch.randint(3, 10, (12, 6), generator=torch.Generator().manual_seed(0))
+    ids[:, 4:] = 0
+    lines = [
+        {"input_ids": row, "attention_mask": row.sign(), "labels": row.where(row > 0, -100)} for row in ids
+    ]
+    results = federate(
+        lambda: ({"a": lines}, lines),
+        make,
+        1,
+        1,
+        evaluation={"metric": "perplexity"},
+        agencies={"compute": "8 tokens/s"},
+    )
+    module = make().eval()
+    module.load_state_dict({name: torch.tensor(array) for name, array in results.model().items()})
+    expected = module(**torch.utils.data.default_collate(lines)).loss.exp().item()
+    assert results.summary.perplexity[0] == pytest.approx(expected, rel=1e-4)
+    assert results.sites.compute_s.max() == 12 * 4 / 8

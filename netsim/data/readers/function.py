@@ -39,6 +39,10 @@ def read(function: UserFunction, target: str | None) -> Source:
 def _parts(made: Any, target: str | None) -> Iterator[Part]:
     if isinstance(made, Mapping) and "train" in made and {"train", *_TEST_SPLITS}.issuperset(made):
         made = made["train"], next((made[split] for split in _TEST_SPLITS if split in made), None)
+    if isinstance(made, list) and made and isinstance(made[0], torch_data.Dataset | torch_data.DataLoader):
+        raise InputError(
+            "it gave a list of datasets; return a dict of them by site, or a tuple of (train, test)"
+        )
     splits = made if isinstance(made, tuple) and len(made) == 2 else (made,)
     for is_test, split in enumerate(splits):
         if split is not None:

@@ -41,7 +41,7 @@ class Survey:
     @property
     def labels(self) -> Labels:
         shape = next(iter(self._label_shapes)) if len(self._label_shapes) == 1 else None
-        return Labels(shape, self._integer, self._binary, self._shares, self._greatest["targets"][0])
+        return Labels(shape, self._integer, self._binary, self._shares, max(0, self._greatest["targets"][0]))
 
     @property
     def raw_labels(self) -> np.ndarray:
@@ -58,7 +58,7 @@ class Survey:
     def _go_through(self, part: Part) -> None:
         before, blocks = generator_states(), list[Batch]()
         for block, count in _blocks(part):
-            self._note(block, count)
+            self._note(block, count, part.is_test)
             blocks.append(block)
             if self.large:
                 blocks.clear()
@@ -73,7 +73,7 @@ class Survey:
         if blocks and not (drew or once != again or part.batcher.collate):
             part.stored = _joined(blocks)
 
-    def _note(self, block: Batch, count: int) -> None:
+    def _note(self, block: Batch, count: int, is_test: bool) -> None:
         inputs, targets = block
         tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)]
         if not tensors:
@@ -84,14 +84,15 @@ class Survey:
         self.input_bytes += sum(tensor.numel() * min(tensor.itemsize, 4) for tensor in tensors)
         self.bytes += sum(leaf.nbytes for leaf in tree_leaves(block) if isinstance(leaf, Tensor))
         if tensors[0].dtype in (torch.int16, torch.int32, torch.int64):
-            self.tokens += tensors[0].numel()
+            mask = inputs.get("attention_mask") if isinstance(inputs, dict) else None
+            self.tokens += int(mask.count_nonzero()) if isinstance(mask, Tensor) else tensors[0].numel()
             self._note_greatest("inputs", tensors[0], count)
-        self._note_targets(targets, count)
+        self._note_targets(targets, count, is_test)
         marks = _marks(tensors, count)
         self.identities += marks
         self.content.update(b"".join(marks) + repr([(each.dtype, each.shape) for each in tensors]).encode())
 
-    def _note_targets(self, targets: Any, count: int) -> None:
+    def _note_targets(self, targets: Any, count: int, is_test: bool) -> None:
         leaves = tree_leaves(targets)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         self.label_values += sum(tensor.numel() for tensor in tensors)
@@ -103,6 +104,10 @@ class Survey:
             self._label_shapes.add(() if texts else None)
             self._singles.append(np.array(leaves if texts else []))
             self._binary = self._shares = False
+            return
+        if is_test and self._shares and targets.shape == (count,):
+            # The training labels were mixed, and these are the classes themselves.
+            self._singles.append(single_labels(targets))
             return
         self._label_shapes.add(tuple(targets.shape[1:]) if targets.shape[:1] == (count,) else None)
         values = targets.detach().float()

@@ -1,6 +1,5 @@
 """From a model's name to a torch module: built in, from torchvision, or by the user's function."""
 
-import copy
 import inspect
 import re
 from collections import defaultdict
@@ -17,7 +16,7 @@ from netsim.checksums import digest
 from netsim.errors import InputError, RunError, suggest
 from netsim.learning.architectures import BUILT_IN, Layer, layers, require_images
 from netsim.learning.interface import Samples, Task
-from netsim.learning.neural.flattening import as_array, frozen
+from netsim.learning.neural.flattening import as_array, copied, frozen
 from netsim.learning.neural.objective import call
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.learning.neural.tasks import task_of
@@ -46,7 +45,7 @@ def build(
         return module, Task(None)
     if samples.task:
         if loss or any(map(nn.parameter.is_lazy, module.parameters())):
-            task_of(module, name, samples, loss)
+            return module, task_of(module, name, samples, loss)
         return module, samples.task
     return module, task_of(module, name, samples, loss)
 
@@ -147,7 +146,7 @@ def _from_function(function: UserFunction, samples: Samples) -> nn.Module:
     shared = {
         id(each): nn.Parameter(each.data, False) for each in frozen(module) if type(each) is nn.Parameter
     }
-    return copy.deepcopy(module, shared).to(torch.get_default_device())
+    return copied(module, shared).to(torch.get_default_device())
 
 
 def _from_torchvision(typed: str, shape: tuple[int, ...], outputs: int) -> nn.Module:

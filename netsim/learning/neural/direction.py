@@ -11,6 +11,7 @@ from torch import Tensor
 from netsim.errors import RunError
 from netsim.learning.base import Learner
 from netsim.learning.interface import Shard, Task
+from netsim.learning.neural.objective import Objective
 from netsim.learning.neural.outputs import IGNORED, joined, main_output
 from netsim.learning.neural.tasks import refuse_broadcast
 from netsim.learning.scoring import Scorer
@@ -31,11 +32,11 @@ def direction(learner: Learner, metric: UserFunction, test: Shard, positions: np
     refuse_broadcast(metric.load(), f"metric `{metric}`", outputs, targets)
     if (stated := getattr(metric.load(), "higher_is_better", None)) is not None or learner.task.kind is None:
         return stated
-    scores = []
+    scores, objective = [], Objective(learner.task, None, torch.device("cpu"))
     for right in (True, False):
         made_up = copy.deepcopy(outputs)
-        main: Any = main_output(made_up)
-        main.copy_(_outputs_for(learner.task, targets, main, right).reshape(main.shape))
+        main: Any = main_output(made_up, learner.task.output)
+        main.copy_(objective.unlinked(_outputs_for(learner.task, targets, main, right).reshape(main.shape)))
         try:
             scores.append(scorer.total([(made_up, targets)]))
         except RunError:
@@ -51,8 +52,7 @@ def _outputs_for(task: Task, targets: Tensor, like: Tensor, right: bool) -> Tens
         spread = targets.float().nan_to_num().std().nan_to_num() + 1
         return targets + (0 if right else spread * torch.linspace(-1, 2, targets.numel()).view_as(targets))
     if task.kind == "labels" or targets.numel() == like.numel():
-        logits = _SURE * (2 * ((targets > 0.5) == right).float() - 1)
-        return logits.sigmoid() if task.sigmoid else logits
+        return _SURE * (2 * ((targets > 0.5) == right).float() - 1)
     if task.next_token:
         targets = torch.nn.functional.pad(targets[..., 1:], (0, 1), value=IGNORED)
     width = like.numel() // targets.numel()

@@ -1,6 +1,8 @@
 """Where each of a module's tensors lies in the flat vector."""
 
+import copy
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,19 @@ def buffers(module: nn.Module, fixed: Sequence[str] = ()) -> dict[str, Tensor]:
     """The buffers that belong to the model's saved state, but for the `fixed` ones."""
     saved = module.state_dict().keys() - fixed
     return {name: buffer for name, buffer in module.named_buffers() if name in saved}
+
+
+def copied(module: nn.Module, shared: dict[int, nn.Parameter]) -> nn.Module:
+    """A deep copy refuses weights that are derived from others, and drops the hooks on parameters."""
+    attributes = (each for layer in module.modules() for each in vars(layer).values())
+    derived = {
+        id(each): each.detach() for each in attributes if isinstance(each, Tensor) and not each.is_leaf
+    }
+    twin = copy.deepcopy(module, shared | derived)
+    for old, new in zip(trainable(module).values(), trainable(twin).values(), strict=True):
+        for hook in (old._backward_hooks or {}).values():
+            new.register_hook(hook)
+    return twin
 
 
 def same(one: Tensor, other: Tensor) -> bool:
@@ -70,6 +85,11 @@ class Flattening:
             else piece.view(shape)
             for piece, shape in zip(pieces, self.shapes.values(), strict=True)
         ]
+
+    def places(self, indices: Sequence[int]) -> list[slice]:
+        """Of these parameters."""
+        starts = [0, *accumulate(self._sizes)]
+        return [slice(starts[index], starts[index + 1]) for index in indices]
 
     def round_(self, vector: Tensor) -> None:
         """To what the parameters' own types can hold."""

@@ -1,6 +1,5 @@
 """Training and scoring of neural networks: on threads for a CPU, stacked for a GPU."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -18,7 +17,7 @@ from netsim.learning.base import Learner, even_slices
 from netsim.learning.interface import Batch, Blueprint, Dataset, Encoder, Job, Samples, State, Vector
 from netsim.learning.neural.build import build, checksums_as_built, mistakes
 from netsim.learning.neural.devices import describe, on_chosen_device, using
-from netsim.learning.neural.flattening import as_array, frozen, trainable
+from netsim.learning.neural.flattening import as_array, copied, frozen, trainable
 from netsim.learning.neural.network import FlatModule
 from netsim.learning.neural.objective import MarkedOutputs, Objective
 from netsim.learning.neural.optimizers import Optimizer, to_host
@@ -66,7 +65,7 @@ class NeuralLearner(Learner):
 
         def make(device: torch.device) -> FlatModule:
             with seeded(derive_seed(seed, "model"), everything=True):
-                module, task = build(self._name, model.widths, samples, training.loss)
+                module, task = build(self._name, model.widths, samples)
                 inputs, _ = trial_batch(samples, [0, 1])
             with mistakes(blueprint.name, f"failed in training, on inputs of {describe_tensors(inputs)}"):
                 objective = Objective(task, training.loss, device)
@@ -96,7 +95,7 @@ class NeuralLearner(Learner):
         return [next(trained) if len(job.batches) else (job.weights, job.state) for job in jobs]
 
     def module(self, vector: Vector) -> nn.Module:
-        module = copy.deepcopy(self._network.template, dict(self._frozen)).cpu().eval()
+        module = copied(self._network.template, self._frozen).cpu().eval()
         values = torch.tensor(vector)
         for parameter, view in zip(trainable(module).values(), self._layout.views(values), strict=True):
             parameter.data = view.to(parameter.dtype, memory_format=torch.contiguous_format, copy=True)
@@ -198,7 +197,11 @@ class NeuralLearner(Learner):
             state.loss.add_(loss)
             if hook:
                 gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
+            idle = [] if rest or hook else network.replica().idle
+            resting = [(place, weights[place].clone()) for place in self._layout.places(idle)] if idle else []
             self._optimizer.step(weights, gradient, state, job.rates[step] if job.rates else 1.0)
+            for place, values in resting:
+                weights[place] = values
             self._layout.round_(weights)
         network.read_buffers(vector)
         return vector.cpu().numpy(), to_host(state, len(job.batches))
@@ -242,7 +245,7 @@ class NeuralLearner(Learner):
 
     def _outputs(self, vector: Vector, inputs: Any, targets: Any = None) -> Any:
         outputs = self._network.outputs(self._on_device(vector), inputs, targets)
-        main = main_output(outputs)
+        main = main_output(outputs, self.task.output)
         # A logit of −∞ only rules its class out.
         if main is not None and not (
             main.max() < math.inf and (self.task.kind == "classes" or main.min() > -math.inf)

@@ -20,11 +20,10 @@ from netsim.learning.neural.flops import FlopCounter
 from netsim.learning.neural.objective import call
 from netsim.learning.neural.outputs import describe, main_output, tensors_in
 from netsim.learning.neural.runtime import seeded, workers
-from netsim.learning.neural.tasks import trial_batch
+from netsim.learning.neural.tasks import MOST_BYTES_TO_TRY, needs_values, trial_batch
 from netsim.usercode import UserFunction
 
 _SAMPLES = 2  # BatchNorm cannot train on fewer.
-_MOST_BYTES_TO_TRY = 2e9
 
 
 def measure(
@@ -50,11 +49,21 @@ def measure(
     return workers.run(without_memory_if_possible)
 
 
+def task_under(name: str, widths: list[int], samples: Samples, loss: UserFunction) -> Task:
+    """That of a built-in model, with a loss of the user's."""
+
+    def find() -> Task:
+        with seeded(0, everything=True):
+            return build(name, widths, samples, loss)[1]
+
+    return workers.run(find)
+
+
 def _too_large_to_run(name: str | UserFunction, samples: Samples, failure: InputError) -> Blueprint | None:
     with suppress(InputError), torch.device("meta"):
         module, task = build(name, [], replace(samples, task=Task(None)))
         plan = _weighed(name, module, samples, task)
-        if plan.size + plan.frozen_size > _MOST_BYTES_TO_TRY:
+        if plan.size + plan.frozen_size > MOST_BYTES_TO_TRY:
             return replace(plan, uncounted=(f"what needs real values ({failure})",))
     return None
 
@@ -127,15 +136,13 @@ def _mean_over_first(module: nn.Module, task: Task, samples: Samples, first: _Pa
     return fmean(totals) / (first.total or 1)
 
 
-def _maybe_fixed(module: nn.Module, plan: Blueprint) -> dict[str, Tensor]:
+def _maybe_fixed(module: nn.Module) -> dict[str, Tensor]:
     """Copies of the buffers other than running statistics, such as a mask or a table of positions."""
     layers = {name: module.get_submodule(name.rpartition(".")[0]) for name in buffers(module)}
     others = [name for name, layer in layers.items() if not (isinstance(layer, _NormBase) and layer.training)]
-    if not others or not module.get_buffer(others[0]).is_meta:
-        return {name: module.get_buffer(name).clone() for name in others}
-    if plan.size + plan.frozen_size > _MOST_BYTES_TO_TRY:
-        return {}
-    raise InputError("only real values show whether a buffer changes")
+    return (
+        {name: module.get_buffer(name).clone() for name in others} if others and needs_values(module) else {}
+    )
 
 
 def _unchanged(module: nn.Module, before: dict[str, Tensor]) -> tuple[str, ...]:
@@ -153,7 +160,7 @@ def _measure(
         with mistakes(name, "cannot be sized without data.shape"):
             return _weighed(name, module, samples, task)
     module.train()
-    tables = _maybe_fixed(module, _weighed(name, module, samples, task))
+    tables = _maybe_fixed(module)
     pair = trial_batch(samples, [0] * _SAMPLES)
     with mistakes(name, f"failed in training, on inputs of {describe(pair[0])}"):
         more = _training_pass(module, task, trial_batch(samples, [0] * (_SAMPLES + 1)))

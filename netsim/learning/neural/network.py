@@ -1,6 +1,5 @@
 """A module as a function of its flat vector, which any number of threads may call at once."""
 
-import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from netsim.errors import RunError
 from netsim.learning.interface import Batch, Samples
-from netsim.learning.neural.flattening import Flattening, frozen, same, trainable
+from netsim.learning.neural.flattening import Flattening, copied, frozen, same, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.objective import Objective, call
 from netsim.learning.neural.outputs import on_tensors, tensors_in
@@ -39,7 +38,7 @@ class Replica:
     """One thread's copy of the module. Its parameters are views of the vector that it was last given."""
 
     def __init__(self, template: nn.Module, layout: Flattening) -> None:
-        self.module = copy.deepcopy(template, {id(shared): shared for shared in frozen(template)})
+        self.module = copied(template, {id(shared): shared for shared in frozen(template)})
         self.parameters = list(trainable(self.module).values())
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         for layer in self.batch_norms:
@@ -47,6 +46,8 @@ class Replica:
         self._layout = layout
         self._vector: Tensor | None = None
         self._views: list[Tensor] = []
+        self.idle: list[int] = []
+        """The parameters that the last loss did not depend on, which torch's optimizers leave alone."""
 
     def bind(self, vector: Tensor, training: bool) -> "Replica":
         if vector is not self._vector:
@@ -114,7 +115,10 @@ class FlatModule:
             outputs = call(replica.module, self.objective.task, self.layout.arrange(inputs), targets)
             loss = self.objective.loss(outputs, targets)
         loss = loss if share == 1 else loss * share
-        gradients = torch.autograd.grad(loss, replica.parameters, materialize_grads=True)
+        gradients = list(torch.autograd.grad(loss, replica.parameters, allow_unused=True))
+        replica.idle = [index for index, gradient in enumerate(gradients) if gradient is None]
+        for index in replica.idle:
+            gradients[index] = torch.zeros_like(replica.parameters[index])
         replica.reclaim()
         return self.layout.flatten(gradients), loss.detach()
 
@@ -184,7 +188,7 @@ def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_l
         """They show a neighbour's influence even where the last layer starts at zero and outputs do not."""
         first = [each[0] if each.ndim else each for each in tensors_in(outputs) if each.requires_grad]
         total: Any = sum((each + 1).square().sum() for each in first)
-        return torch.autograd.grad(total, replica.parameters, materialize_grads=True)
+        return torch.autograd.grad(total, replica.parameters, allow_unused=True)
 
     _, in_scoring = passed([0, 1], training=False)
     outputs, in_training = passed([0, 1], training=True)
@@ -197,6 +201,8 @@ def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_l
         and isinstance(outputs, Tensor)
         and layout.length == layout.parameters
         and not (replica.batch_norms or replica.reclaim())
+        and not any(each._backward_hooks for each in replica.parameters)
+        and all(each is not None and not each.is_sparse for each in gradients)
         and all(map(torch.equal, gradients, gradients_of_first(passed([0, 2], training=True)[0])))
     )
     elsewhere = any(in_training[:2] + in_scoring[:2])

@@ -45,7 +45,7 @@ def own_loss(function: UserFunction, device: torch.device) -> Callable[[Any, Any
 class Objective:
     def __init__(self, task: Task, loss: UserFunction | None, device: torch.device) -> None:
         self.task, self._own = task, loss and own_loss(loss, device)
-        self._ignored = getattr(self._own, "ignore_index", IGNORED)
+        self._ignored = task.ignored
         self._values = torch.tensor(task.values, dtype=torch.float64, device=device) if task.values else None
         self.by_position = not (self._own or task.has_loss)
         """Whether the loss is the mean of `losses`."""
@@ -79,9 +79,26 @@ class Objective:
         return (truth >= 0) & (truth < scores.shape[1]) & (truth != self._ignored)
 
     def logits(self, outputs: Any) -> Tensor:
-        main: Any = main_output(outputs)
+        """Or amounts."""
+        main: Any = main_output(outputs, self.task.output)
         main = main if main.dtype == torch.float64 else main.float()
-        return torch.logit(main, 1e-7) if self.task.sigmoid else main
+        match self.task.link:
+            case "chance":
+                return main.clamp(min=1e-38).log() if self.task.kind == "classes" else torch.logit(main, 1e-7)
+            case "level":
+                return main - 0.5
+        return main.sigmoid() if self.task.link == "sigmoid" else main
+
+    def unlinked(self, logits: Tensor) -> Tensor:
+        """The inverse of `logits`."""
+        match self.task.link:
+            case "chance" if self.task.kind == "classes":
+                return logits.softmax(-1 if self.task.classes_last else 1)
+            case "chance":
+                return logits.sigmoid()
+            case "level":
+                return logits.clamp(-0.5, 0.5) + 0.5
+        return torch.logit(logits, 1e-7) if self.task.link == "sigmoid" else logits
 
     def arranged(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """A row for each position: of scores, and of its class or else of its labels or amounts."""
@@ -94,7 +111,12 @@ class Objective:
             width = 1 if task.single or logits.ndim in (1, 3) else logits.shape[1]
             return _channels_last(logits, width), _channels_last(truth, width)
         if targets.numel() == logits.numel():
-            return logits.reshape(len(targets), -1), targets.to(logits.dtype)
+            width = targets.shape[-1 if task.classes_last else 1]
+            both = logits.reshape(targets.shape), targets.to(logits.dtype)
+            scores, shares = (
+                each.reshape(-1, width) if task.classes_last else _channels_last(each, width) for each in both
+            )
+            return scores, shares
         if task.next_token:
             targets = functional.pad(targets[..., 1:], (0, 1), value=self._ignored)
         width = logits.numel() // targets.numel()
@@ -107,11 +129,13 @@ class Objective:
             return each[0]
         stacked = torch.stack([self.logits(outputs) for outputs in each])
         if self.task.kind == "classes":
-            return stacked.softmax(-1 if self.task.classes_last else 2).mean(0).clamp(min=1e-38).log()
-        if self.task.kind == "labels":
-            chances = stacked.sigmoid().mean(0)
-            return chances if self.task.sigmoid else torch.logit(chances, 1e-7)
-        return stacked.mean(0)
+            mean = stacked.softmax(-1 if self.task.classes_last else 2).mean(0).clamp(min=1e-38).log()
+        elif self.task.kind == "labels" and self.task.link != "level":
+            mean = torch.logit(stacked.sigmoid().mean(0), 1e-7)
+        else:
+            mean = stacked.mean(0)
+        main = main_output(each[0], self.task.output)
+        return on_tensors(lambda tensor: self.unlinked(mean) if tensor is main else tensor, each[0])
 
     def decisions(self, outputs: Any, count: int) -> np.ndarray:
         task, logits = self.task, self.logits(outputs)

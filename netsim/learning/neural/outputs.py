@@ -24,8 +24,10 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def main_output(outputs: Any) -> Tensor | None:
+def main_output(outputs: Any, place: int | None = None) -> Tensor | None:
     """The predictions, among a model's outputs."""
+    if place is not None:
+        return tensors_in(outputs)[place]
     if isinstance(outputs, Tensor):
         return outputs
     if isinstance(outputs, Mapping):

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,23 +14,25 @@ from torch import Tensor, nn
 
 from netsim.errors import InputError
 from netsim.learning.interface import Batch, Samples, Task
+from netsim.learning.neural import meaning
 from netsim.learning.neural.objective import call, own_loss
 from netsim.learning.neural.outputs import IGNORED, describe, loss_among, main_output, on_tensors, tensors_in
 from netsim.usercode import UserFunction, explain
 
 _TARGET_PARAMETERS = ("labels", "targets", "target")
-_MOVES_VALUES = (
-    "View",
-    "Squeeze",
-    "Unsqueeze",
-    "Select",
-    "Slice",
-    "Permute",
-    "Transpose",
-    "Reshape",
-    "Unsafe",
-    "Clone",
-)
+MOST_BYTES_TO_TRY = 2e9
+
+
+def needs_values(module: nn.Module) -> bool:
+    """Whether the module has real values. On the meta device, one that is small enough is sent to get them."""
+    if torch.get_default_device().type != "meta":
+        return True
+    if (
+        sum(each.nbytes for each in module.parameters() if not nn.parameter.is_lazy(each))
+        <= MOST_BYTES_TO_TRY
+    ):
+        raise InputError("only real values show this")
+    return False
 
 
 def trial_batch(samples: Samples, indices: list[int]) -> Batch:
@@ -55,29 +58,50 @@ def task_of(module: nn.Module, name: object, samples: Samples, loss: UserFunctio
     """This also gives lazy layers their sizes."""
     inputs, targets = trial_batch(samples, [0, 1])
     task, outputs = _working_call(module.eval(), name, samples, inputs, targets)
-    shapes = f"outputs of {describe(outputs)} and targets of {describe(targets)}"
-    if samples.task or targets is None or samples.declared:
-        if loss and not samples.declared:
-            _try_loss(loss, outputs, targets, shapes)
+    if targets is None or samples.declared or (samples.task and not loss):
         return task
     task = replace(task, has_loss=bool(task.takes_targets) and loss_among(outputs) is not None)
-    main = main_output(outputs)
+    asks = bool(loss or task.has_loss) and needs_values(module)
+    if loss and asks:
+        tested, outputs = outputs, call(module.train(), task, inputs, targets)
+        _try_loss(loss, outputs, targets)
+        read = meaning.read_outputs(own := own_loss(loss, torch.device("cpu")), outputs, targets)
+        if not any(tensors_in(outputs)[place] is main_output(outputs) for place in read):
+            task = replace(task, output=read[0] if read and describe(tested) == describe(outputs) else None)
+    main = main_output(outputs, task.output)
     if main is not None and isinstance(targets, Tensor):
-        task = _meeting(task, samples, main, targets, own=bool(loss))
-        task = _with_axes(task, module, samples, main, inputs, targets) if task.kind == "classes" else task
-    if loss:
-        _try_loss(loss, outputs, targets, shapes)
-    elif task.kind is None and not task.has_loss:
+        task = samples.task or _meeting(task, samples, main, targets, own=bool(loss))
+        several = main.numel() > targets.numel()
+        if task.kind == "classes" and several and not samples.task:
+            task = _with_axes(task, module, samples, main, inputs, targets, asks)
+        if task.kind and asks and loss:
+            of_main = meaning.of_one_output(own, outputs, main)
+            if several:
+                task = replace(task, link="chance") if meaning.are_chances(main) else task
+                pull = partial(meaning.gradient_at_a_guess, of_main, main, link=task.link)
+                task = meaning.of_classes(task, pull, main, targets)
+            else:
+                task = meaning.of_one_for_each(task, of_main, main, targets)
+        elif task.kind == "classes" and asks and several and not task.single:
+            task = meaning.of_classes(task, partial(_pull_of_own_loss, module, task, inputs), main, targets)
+    if task.kind is None and not (loss or task.has_loss):
         needed = (
             f"{samples.outputs} outputs for each sample"
             if task.single
             else "an output for each class at each label"
         )
         raise InputError(
-            f"model `{name}` does not fit its data: a batch of 2 has {shapes}. Give it {needed}, "
-            "or give training.loss"
+            f"model `{name}` does not fit its data: a batch of 2 has outputs of {describe(outputs)} and targets of "
+            f"{describe(targets)}. Give it {needed}, or give training.loss"
         )
     return task
+
+
+def _pull_of_own_loss(module: nn.Module, task: Task, inputs: Any, targets: Tensor) -> Tensor:
+    outputs: Any = call(module, task, inputs, targets)
+    loss, main = loss_among(outputs), main_output(outputs)
+    assert loss is not None and main is not None
+    return torch.autograd.grad(loss, main, materialize_grads=True)[0]
 
 
 def _working_call(
@@ -122,8 +146,9 @@ def _ways_to_call(module: nn.Module, samples: Samples, inputs: Any) -> Iterator[
         )
     elif type(inputs) is tuple:
         calls = ["spread", "whole"] if len(named) > 1 else ["whole", "spread"]
-        calls += ["first"] if samples.examples and samples.examples.has_spare_fields else []
-    receivers = [name for name in _TARGET_PARAMETERS if name in named] or ["labels"] * (
+        calls += ["first"] if samples.examples and samples.examples.target else []
+    stated: Any = samples.examples and samples.examples.target
+    receivers = [name for name in (*_TARGET_PARAMETERS, stated) if name in named] or ["labels"] * (
         takes_any and not named
     )
     dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
@@ -132,8 +157,8 @@ def _ways_to_call(module: nn.Module, samples: Samples, inputs: Any) -> Iterator[
     casts = [None] * (not unlike or samples.examples is not None) + [
         str(dtype).removeprefix("torch.")
     ] * unlike
-    if len(casts) > 1 and torch.get_default_device().type == "meta":
-        raise InputError("only real tensors show whether a model minds its inputs' type")
+    if len(casts) > 1:
+        needs_values(module)  # The meta device does not mind unlike types.
     for cast in casts:
         for way in calls:
             for receiver in [*receivers[: not samples.declared], None]:
@@ -145,10 +170,11 @@ def _meeting(task: Task, samples: Samples, main: Tensor, targets: Tensor, own: b
     width, rest = divmod(main.numel(), targets.numel())
     if rest or not width or (task.single and main.shape[:1] != (2,)):
         return task
-    squashed = _ends_in_sigmoid(main)
+    squashed = meaning.are_chances(main)
+    link = "chance" if squashed else "logit"
     if samples.examples is None:
         if width == 1 and samples.outputs == 2:
-            return replace(task, kind="labels", sigmoid=squashed)
+            return replace(task, kind="labels", link=link)
         return (
             replace(task, kind="classes" if samples.classifies else "amounts")
             if width == samples.outputs
@@ -158,12 +184,12 @@ def _meeting(task: Task, samples: Samples, main: Tensor, targets: Tensor, own: b
     if width == 1:
         if _sides(main) != _sides(targets) and not task.single:
             return task
-        if labels.shares and samples.classifies and not squashed:
-            return replace(task, kind="classes")
+        if labels.shares and samples.classifies:
+            return replace(task, kind="classes", link=link if own else "logit")
         if samples.classifies and (labels.binary or len(values) == 2):
             single = task.single and not labels.shares
             return replace(
-                task, kind="labels", single=single, sigmoid=squashed, values=() if labels.binary else values
+                task, kind="labels", single=single, link=link, values=() if labels.binary else values
             )
         return (
             replace(task, kind="amounts")
@@ -189,10 +215,10 @@ def _meeting(task: Task, samples: Samples, main: Tensor, targets: Tensor, own: b
 
 
 def _with_axes(
-    task: Task, module: nn.Module, samples: Samples, main: Tensor, inputs: Any, targets: Tensor
+    task: Task, module: nn.Module, samples: Samples, main: Tensor, inputs: Any, targets: Tensor, asks: bool
 ) -> Task:
-    """Where the classes lie among several labels' outputs, and whether each is for the next token."""
-    if task.single or main.numel() == targets.numel():
+    """Where the classes lie among several labels' outputs. If it `asks` a loss, that has the last word."""
+    if task.single:
         return task
     width, positions = main.numel() // targets.numel(), _sides(targets)
     first, last = (
@@ -200,7 +226,7 @@ def _with_axes(
         _sides(main) == [*positions, width] or main.shape == (targets.numel(), width),
     )
     if first and last and positions:
-        first = _classes_come_first(module, task, main, inputs)
+        first = not asks and _classes_come_first(module, task, main, inputs)
     elif not (first or last):
         return replace(task, kind=None)
     assert samples.examples is not None
@@ -233,14 +259,8 @@ def _sides(tensor: Tensor) -> list[int]:
     return [side for side in tensor.shape[1:] if side != 1]
 
 
-def _ends_in_sigmoid(main: Tensor) -> bool:
-    step = main.grad_fn
-    while step is not None and step.name().startswith(_MOVES_VALUES):
-        step = step.next_functions[0][0]
-    return step is not None and step.name().startswith("Sigmoid")
-
-
-def _try_loss(function: UserFunction, outputs: Any, targets: Any, shapes: str) -> None:
+def _try_loss(function: UserFunction, outputs: Any, targets: Any) -> None:
+    shapes = f"outputs of {describe(outputs)} and targets of {describe(targets)}"
     try:
         loss = own_loss(function, torch.get_default_device())(outputs, targets)
     except Exception as error:

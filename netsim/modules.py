@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -57,6 +57,14 @@ def import_file(file: Path, reading: str) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def import_module(folder: Path, name: str, reading: str, instead: Mapping[str, Any]) -> ModuleType:
+    """A module of the folder, even if a copy is installed. Its code imports what is `instead` of those names."""
+    root = sys.modules[_package(folder, reading)]
+    vars(root).setdefault("_own", set()).add(name.partition(".")[0])
+    vars(root)["_instead"] = instead
+    return _import_module(root, name)
 
 
 def imported_beside(file: Path, reading: str) -> list[Path]:
@@ -115,7 +123,10 @@ def _import(
     top = name.partition(".")[0]
     if name == "importlib":
         return SimpleNamespace(**vars(importlib) | {"import_module": partial(_import_module, root)})
-    if level or is_library(top) or not PathFinder.find_spec(top, root.__path__):
+    if not level and name in (instead := getattr(root, "_instead", {})):
+        return instead[name]
+    installed = top not in getattr(root, "_own", ()) and is_library(top)
+    if level or installed or not PathFinder.find_spec(top, root.__path__):
         return builtins.__import__(name, scope, None, names, level)
     sys.modules.setdefault(root.__name__, root)
     module = builtins.__import__(f"{root.__name__}.{name}", None, None, names or ["__name__"])

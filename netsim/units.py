@@ -29,6 +29,7 @@ bit = [information]
 byte = 8 * bit
 sample = [sample]
 step = [step]
+lap = [round]
 token = [token]
 flop = [operation]
 joule = [energy]
@@ -74,6 +75,7 @@ _IN_ANY_CASE = {
         | _spellings("byte", "byte bytes", _LARGE | _BINARY)
         | _spellings("sample", "sample samples")
         | _spellings("step", "step steps it iteration iterations batch batches")
+        | _spellings("lap", "round rounds")
         | _spellings("token", "token tokens tok")
         | _spellings("flop", "flop", _LARGE)
         | _spellings("flop/second", "flops", _LARGE)
@@ -120,6 +122,8 @@ COMPUTE_RATES = (
     SAMPLE_RATE._replace(unit="steps/s", most=1e12),
     SAMPLE_RATE._replace(unit="tokens/s"),
     SAMPLE_RATE._replace(unit="s/step", least=1e-12, most=1e6),
+    SAMPLE_RATE._replace(unit="rounds/s", most=1e12),
+    SAMPLE_RATE._replace(unit="s/round", least=1e-12, most=1e6),
 )
 
 
@@ -128,10 +132,10 @@ class Speed(NamedTuple):
 
     rate: float
     unit: str
-    """`samples/s`, `FLOP/s`, `steps/s` or `tokens/s`."""
+    """`samples/s`, `FLOP/s`, `steps/s`, `tokens/s` or `rounds/s`."""
 
     def __str__(self) -> str:
-        return show(self.rate, self.unit)
+        return f"{show(1 / self.rate, 's')}/round" if self.unit == "rounds/s" else show(self.rate, self.unit)
 
 
 @cache
@@ -186,7 +190,7 @@ def parse_speed(text: object) -> Speed:
     match = _QUANTITY.fullmatch(str(text))
     kind = next((each for each in COMPUTE_RATES if match and _factor(match["unit"], each.unit)), SAMPLE_RATE)
     value = parse(text, kind)
-    return Speed(1 / value, "steps/s") if kind.unit == "s/step" else Speed(value, kind.unit)
+    return Speed(1 / value, f"{kind.unit[2:]}s/s") if kind.unit.startswith("s/") else Speed(value, kind.unit)
 
 
 def show(value: float, unit: str) -> str:

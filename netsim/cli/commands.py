@@ -135,19 +135,23 @@ def new(
     source: Annotated[
         str, typer.Option("--from", metavar="BUNDLED", help="The bundled scenario to copy.")
     ] = "quickstart",
+    flower: Annotated[Path | None, typer.Option(metavar="APP", help="Write one for this Flower app.")] = None,
 ) -> None:
-    """Start a scenario file from a bundled one."""
+    """Start a scenario file from a bundled one, or for a Flower app."""
+    from netsim.flower.starter import first_scenario
+
     known = bundled()
     if source.casefold() not in known:
         raise InputError(f"there is no bundled scenario `{source}`; {suggest(source, known)}")
     file = file if file.suffix else file.with_suffix(".toml")
+    text = first_scenario(flower, file).encode() if flower else known[source.casefold()].read_bytes()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("xb") as created:
             created.write(
                 f"#:schema {Path(__file__).parent.with_name('scenario.schema.json').as_uri()}\n".encode()
             )
-            created.write(known[source.casefold()].read_bytes())
+            created.write(text)
     except FileExistsError:
         raise InputError(f"{file} exists already, and was left as it is") from None
     print(f"Wrote {file}. Edit it, then: netsim run {_quoted(str(file))}")

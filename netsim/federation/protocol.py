@@ -1,7 +1,7 @@
 """The keys that several protocols share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -39,6 +39,8 @@ class ProtocolSettings(Settings):
     needs_data: ClassVar[bool] = True
     cap: ClassVar[str | None] = "rounds"
     """The key that says how long it goes on, which `evaluation.until` lifts unless it is stated."""
+    brings_task: ClassVar[bool] = False
+    """Whether its own code holds the data, the model and the metrics, so that the scenario has none."""
 
     @abstractmethod
     def run(self, fed: Any) -> Process: ...
@@ -66,6 +68,19 @@ class ProtocolSettings(Settings):
     def is_uncapped(self) -> bool:
         """Whether only `evaluation.until` ends it. Its planned rounds and epochs then mean nothing."""
         return self.cap is not None and getattr(self, self.cap) == MOST_OPERATIONS
+
+    def without_runtime(self) -> Self:
+        """Without the delays of the framework that it runs on, if it has one."""
+        return self
+
+    def calibration(self) -> Iterable[str]:
+        """Lines of TOML, with those delays as measured on this machine."""
+        return ()
+
+    @property
+    def contents(self) -> str | None:
+        """A checksum of the code and the files that it brings."""
+        return None
 
     @property
     def planned_epochs(self) -> int | None:

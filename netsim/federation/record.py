@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
@@ -56,6 +57,8 @@ class Record:
         self.by_site: dict[str, dict[str, float]] = {}  # columns of the table of sites
         self.per_class: list[float] | None = None
         self.data_moved_s = 0.0  # when the last raw sample had arrived
+        self.save_model: Callable[[dict[str, bytes]], str | None] | None = None  # where the protocol keeps it
+        self.cleanup = ExitStack()  # closed when the pass ends, however it does
         self.halted = False
         self.ended = simulation.env.event()
         self._setup, self._simulation, self._cache = setup, simulation, cache
@@ -107,6 +110,9 @@ class Record:
             self.facts["trained_bytes"] = models.blueprint.trained_size
         if self._cache.keyed and self._setup.dataset:
             self._score(row, {holder: models.score(holder, members) for holder, members in held.items()})
+        metric, target = self._setup.metric, self._setup.evaluation.target
+        if target is not None and not self.reached and metric.meets(row.get(metric.name, math.nan), target):
+            self.reached, self.used_to_target = row, self._simulation.usage()
         self.metrics.append(row)
         if self._watch:
             self._watch(row)
@@ -114,13 +120,13 @@ class Record:
             self.halt()
 
     def _score(self, row: Row, scores: dict[str, Score]) -> None:
-        metric, target = self._setup.metric, self._setup.evaluation.target
+        metric = self._setup.metric
         values = [score.value for score in scores.values()]
         if any(map(math.isnan, values)):
             raise RunError(
                 f"the {metric.noun} is not defined on this test set, which may lack a class or a label"
             )
-        row[metric.name] = mean = fmean(values)
+        row[metric.name] = fmean(values)
         if len(values) > 1:
             row[f"worst_{metric.name}"] = metric.worst(values)
         self._score_sites(row, scores)
@@ -128,8 +134,6 @@ class Record:
             self.facts["constant_score"] = guess
         by_model = [score.per_class for score in scores.values() if score.per_class is not None]
         self.per_class = [fmean(column) for column in zip(*by_model, strict=True)]
-        if target is not None and self.reached is None and metric.meets(mean, target):
-            self.reached, self.used_to_target = row, self._simulation.usage()
 
     def _score_sites(self, row: Row, scores: dict[str, Score]) -> None:
         """Each site's own model, or the one for all, on that site's test set."""

@@ -1,5 +1,6 @@
 """What a protocol is given: the resolved sites, data and model of one run."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -20,9 +21,10 @@ from netsim.usercode import UserFunction, user_function
 def _metric_name(value: Any, info: ValidationInfo) -> str | UserFunction:
     if function := user_function(value, info):
         return function
-    if (name := keyword(value)) not in METRICS:
+    if not isinstance(value, str):
         raise ValueError(f'it needs a metric\'s name or "my.py:metric"; {suggest(str(value), METRICS)}')
-    return name
+    # Any other name has to be an app's own, which the scenario as a whole checks.
+    return name if (name := keyword(value)) in METRICS else value
 
 
 _MetricName = Annotated[
@@ -42,9 +44,10 @@ class EvaluationSettings(Settings):
     """Optimizer steps between evaluations, for `centralized`, `local` and `movement`."""
     metric: _MetricName | None = None
     """`accuracy`, `rmse`, `loss`, `auc`, `dice`, `perplexity`, or `my.py:metric`, from outputs and targets to one
-    number. It names the results' column. The default is `accuracy`, or `rmse` for amounts."""
+    number. For a Flower app, one of its own. It names the results' column. The default is `accuracy`, or `rmse`
+    for amounts."""
     better: Annotated[Literal["higher", "lower"], Keyword] | None = None
-    """The direction of a metric of your own, where trying it on right and wrong outputs does not show that."""
+    """The direction of a metric of your own or of a Flower app's, where netsim cannot tell it."""
     target: float | None = None
     """The value of the metric to reach, such as an accuracy from 0 to 1, or to get down to."""
     stop: bool = False
@@ -56,8 +59,6 @@ class EvaluationSettings(Settings):
     def _something_to_stop_at(self) -> Self:
         if self.stop and self.target is None:
             raise ValueError("`stop = true` needs a `target`")
-        if self.better and not isinstance(self.metric, UserFunction):
-            raise ValueError("`better` applies only to a `metric` of your own")
         return self
 
 
@@ -85,9 +86,16 @@ class Setup:
     """The agencies that reverse their updates, and how many times they magnify them."""
     metric: Metric = METRICS["accuracy"]
 
+    @property
+    def has_task(self) -> bool:
+        """Whether there is data to learn from: the scenario's, or the protocol's own."""
+        return self.dataset is not None or any(stage.protocol.brings_task for stage in self.stages)
+
     @cached_property
     def trainers(self) -> dict[str, int]:
-        """The agencies that have samples to train on, with how many."""
+        """The agencies that have samples to train on, with how many, or 0 where only the protocol knows."""
+        if self.has_task and not self.dataset:
+            return dict.fromkeys(self.layout.agencies, 0)
         counts = {name: usable(shard).count for name, shard in self.shards.items()}
         return {name: count for name, count in counts.items() if count}
 
@@ -96,7 +104,9 @@ class Setup:
 
 
 def seconds_per_sample(speed: Speed, blueprint: Blueprint) -> float:
-    """For a rate in steps, that of a sample in a full batch."""
+    """For a rate in steps, that of a sample in a full batch. One in rounds does not say."""
+    if speed.unit == "rounds/s":
+        return math.nan
     if speed.unit == "steps/s":
         return 1 / speed.rate / blueprint.batch_size
     amount = {"samples/s": 1, "FLOP/s": blueprint.flops, "tokens/s": blueprint.tokens}[speed.unit]

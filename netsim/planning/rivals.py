@@ -35,12 +35,18 @@ _TUNING = {
 
 
 def best_protocol(trials: Trials) -> Plan:
+    if trials.base.stages[0].protocol.brings_task:
+        raise InputError('plan.find = "protocol" cannot rewrite an app; compare its settings with a [sweep]')
     if len(trials.base.stages) > 1 or trials.base.dataset is None:
         raise InputError('plan.find = "protocol" needs a scenario with data and one stage')
     own = trials.base.stages[0].protocol
     race = Race(Option(trials, f"{own.name}, as it is", {}))
     terms = _Terms(race.current)
-    names = [name for name, kind in PROTOCOLS.items() if not kind.baseline and terms.schedule(name, 1)]
+    names = [
+        name
+        for name, kind in PROTOCOLS.items()
+        if not (kind.baseline or kind.brings_task) and terms.schedule(name, 1)
+    ]
     steps = 0
     # The first protocol that takes local steps tries each number of them, and the others take its best.
     for name in sorted(names, key=lambda name: name != own.name):

@@ -12,6 +12,7 @@ from netsim.protocols.buffered import Buffered
 from netsim.protocols.centralized import Centralized
 from netsim.protocols.consensus import Consensus
 from netsim.protocols.custom import Custom
+from netsim.protocols.flower import Flower
 from netsim.protocols.gossip import Gossip
 from netsim.protocols.hierarchical import Hierarchical
 from netsim.protocols.local import Local
@@ -38,7 +39,16 @@ PROTOCOLS: dict[str, type[ProtocolSettings]] = {
         Gossip,
         Buffered,
         Local,
+        Flower,
     )
+}
+_NOT_ENCRYPTED = {
+    "centralized": "the coordinator trains on the data, so it has to read it",
+    "movement": "the model passes from agency to agency, and nothing is added at the coordinator",
+    "buffered": "the coordinator scales each difference by its staleness, and it may only add ciphertexts",
+    "consensus": "there is no coordinator to hide the models from",
+    "gossip": "there is no coordinator to hide the models from",
+    "local": "nothing is sent",
 }
 _PEERS = "all-reduce consensus gossip"
 _ALONE = "centralized local"

@@ -43,6 +43,7 @@ _WORDS = {
     "jitter": _Words("jitter", "with no jitter anywhere", ("jitter", "jitter")),
     "overhead": _Words("each message's overhead", "with half the network.overhead"),
     "network": _Words("the network", "with a perfect network", ("link", "links"), "with {it} perfect"),
+    "runtime": _Words("Flower itself", 'with runtime = "none"'),
     "encryption": _Words("encryption", "with encrypting, adding and decrypting twice as fast"),
     "batches": _Words("the data to arrive", "with half the protocol.batch_interval"),
     "compute": _Words(
@@ -54,6 +55,7 @@ _WORK = {
     "encrypt": "encryption",
     "decrypt": "encryption",
     "add": "encryption",
+    "evaluate": "evaluation",
     "extract": "extracting features",
 }
 _MESSAGES = {
@@ -63,6 +65,7 @@ _MESSAGES = {
     "exchange": "exchanging samples",
     "consensus": "consensus messages",
     "key": "moving keys",
+    "request": "Flower's requests",
     "traffic": "transfers",
 }
 

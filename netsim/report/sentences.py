@@ -1,6 +1,7 @@
 """The answer, in a few sentences."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
 import pandas as pd
@@ -12,7 +13,7 @@ from .causes import time_shares, waited_for, would_take
 from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks
 from .trends import across_the_sweep, against_centralized, enough_bandwidth
 from .verdicts import Verdict
-from .wording import estimate, listed, named, number, quality, quoted
+from .wording import estimate, listed, named, number, quality, quoted, share
 
 _MOST = 3
 """Sentences of one sort. The table and the figures have the rest."""
@@ -36,6 +37,7 @@ def answer(results: Readable) -> list[str]:
         *_also_ran(study, points),
         _worst_site(study),
         *_waiting(study),
+        *_of_the_app(study),
         *_absentees(study),
         _skipped_rounds(study),
         *_failures(study),
@@ -231,6 +233,19 @@ def _waiting(study: Comparison) -> list[str]:
     for rival in [rival for rival in rivals if rival not in level][:_MOST]:
         sentences += waited_for(study, rival, quoted(study.run(rival)["label"]))[:1]
     return sentences
+
+
+def _of_the_app(study: Comparison) -> Iterator[str]:
+    if bare := study.results.findings.get("without_runtime"):
+        own, whole = max(0, bare["own_s"] - bare["time_s"]), bare["own_s"]
+        yield (
+            f"Flower's own time, for polling, starting processes and moving chunks, is {share(own / whole)} of "
+            f"that run's: {show(own, 's')} of {show(whole, 's')}."
+        )
+    summary = study.results.summary
+    if "client_error" in summary and not (raised := summary[summary["client_errors"] > 0]).empty:
+        run, times, first = raised[["run", "client_errors", "client_error"]].iloc[0]
+        yield f"In run {run} the ClientApp raised {count(int(times), 'error')}, the first at {first}."
 
 
 def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:

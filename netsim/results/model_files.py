@@ -12,6 +12,7 @@ import numpy as np
 from netsim.data import Intake, Schema
 from netsim.learning import Task
 
+UNKNOWN_MODEL = "the app's"
 EXTRACTOR = "extractor"
 Tensors = dict[str, np.ndarray]
 

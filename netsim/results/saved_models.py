@@ -8,7 +8,7 @@ import pandas as pd
 
 from netsim.errors import InputError, suggest
 from netsim.metrics import Metric, measures_of
-from netsim.results.model_files import EXTRACTOR, by_owner, description_file
+from netsim.results.model_files import EXTRACTOR, UNKNOWN_MODEL, by_owner, description_file
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +18,7 @@ class SavedModels:
     manifest: dict[str, Any]
     summary: pd.DataFrame
     sites: pd.DataFrame
+    stages: pd.DataFrame
     folder: Path | None
     _models: Mapping[str, bytes]
 
@@ -54,6 +55,10 @@ class SavedModels:
         file = self._model_file(run)
         if self.manifest["format"] < 2:
             raise InputError("these results were saved without their models' scaling; run the scenario again")
+        if self.stages.loc[self.stages["run"] == run, "model"].eq(UNKNOWN_MODEL).any():
+            raise InputError(
+                "only the app knows its model's inputs; load the arrays of `results.model()` into it"
+            )
         description = prediction.read_description(self._file(description_file(file)), description_file(file))
         models = by_owner(self._file(file))
         extractor = models.pop(EXTRACTOR) if len(description.architectures) > 1 else None

@@ -35,6 +35,12 @@ TABLES = {
     "outages": _table("node peer start_s. end_s."),
 }
 """The columns that each table has even when it is empty, after `run`."""
+_ADDED = {"run", "target", "cost", "epsilon", "iterations", "speedup", "twin", "staleness", "answers"}
+
+
+def is_taken(name: str) -> bool:
+    """Whether a metric of this name would collide with a column of netsim's own."""
+    return name in _ADDED or any(name in TABLES[table] for table in ("summary", "metrics", "sites"))
 
 
 def join(name: str, parts: list[tuple[int, Columns]], scored: bool = True) -> pa.Table:

@@ -9,10 +9,8 @@ from netsim.federation import Stage
 from netsim.federation.preparations import preparation_for
 from netsim.federation.setup import EvaluationSettings
 from netsim.metrics import METRICS, Metric, own_metric
-from netsim.results.schema import TABLES
+from netsim.results.schema import is_taken
 from netsim.usercode import UserFunction
-
-_TAKEN = {"run", "target", "cost", "epsilon", "iterations", "speedup", "twin", "staleness", "answers"}
 
 
 def metric_of(evaluation: EvaluationSettings, stages: list[Stage], dataset: Any, timing_only: bool) -> Metric:
@@ -27,9 +25,7 @@ def metric_of(evaluation: EvaluationSettings, stages: list[Stage], dataset: Any,
                 )
         return METRICS[name]
     name = re.sub(r"\W+", "_", chosen.label.rpartition(":")[2]).strip("_").replace("lambda", "metric")
-    if name in _TAKEN or any(
-        name in TABLES[table] for table in ("summary", "metrics", "sites") if name not in METRICS
-    ):
+    if is_taken(name):
         raise InputError(
             f"evaluation.metric: the results already have a column `{name}`; rename the function"
         )
@@ -40,6 +36,22 @@ def metric_of(evaluation: EvaluationSettings, stages: list[Stage], dataset: Any,
             f'trying `{chosen}` does not show whether more is better; set evaluation.better to "higher" or "lower"'
         )
     return own_metric(name, rising)
+
+
+def metric_of_app(evaluation: EvaluationSettings) -> Metric:
+    """One that a protocol's own code reports. Only netsim's names say which way is better."""
+    name = evaluation.metric or "accuracy"
+    if not isinstance(name, str):
+        raise InputError(f"evaluation.metric = {name}: the app evaluates itself, so name one of its metrics")
+    if is_taken(name):
+        raise InputError(
+            f"evaluation.metric: the results have a column `{name}`, so the app's is `app_{name}`"
+        )
+    if evaluation.better:
+        return own_metric(name, evaluation.better == "higher")
+    if name not in METRICS:
+        raise InputError(f'is more `{name}` better? Set evaluation.better to "higher" or "lower"')
+    return METRICS[name]
 
 
 def rehearse(stage: Stage, evaluation: EvaluationSettings, dataset: Any) -> bool | None:

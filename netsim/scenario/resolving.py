@@ -11,6 +11,7 @@ from netsim.federation import Setup, Stage, Workload
 from netsim.federation.budget import within_budget
 from netsim.federation.setup import seconds_per_sample
 from netsim.federation.workload import refuse_endless
+from netsim.results.model_files import UNKNOWN_MODEL
 from netsim.scenario import judging
 from netsim.scenario.schema import Scenario, Traffic
 from netsim.scenario.upgrades import upgraded
@@ -43,12 +44,15 @@ def _resolve(scenario: Scenario, timing_only: bool) -> Setup:
                 f"this protocol needs a coordinator; set coordinator.node to one of {some(layout.nodes)}"
             )
         layout.require_routes((layout.coordinator, agency) for agency in layout.agencies)
+    if stages and stages[0].protocol.brings_task:
+        speeds, metric = _speeds(scenario, layout), judging.metric_of_app(scenario.evaluation)
+        return Setup(scenario.seed, layout, stages, scenario.evaluation, speeds, metric=metric)
     if dataset is None or not stages:
         return Setup(scenario.seed, layout, stages, scenario.evaluation, speeds={})
     sites, common = scenario.agencies.site, scenario.agencies.release
     policies = dict.fromkeys(layout.agencies, common) if common else {}
     policies |= {name: site.release for name, site in sites.items() if site.release}
-    speeds = _speeds(scenario, layout, stages)
+    speeds = _fit_for(stages, _speeds(scenario, layout), layout)
     shards = _shards(scenario, dataset, layout.agencies)
     return Setup(
         scenario.seed,
@@ -94,7 +98,7 @@ def check(setup: Setup, timing_only: bool, traffic: Sequence[Traffic] = ()) -> N
             "set it to false to time every round"
         )
     metric, (low, high) = setup.metric, setup.metric.bounds
-    if target is not None and setup.dataset and not timing_only and not low < target <= high:
+    if target is not None and setup.has_task and not timing_only and not low < target <= high:
         mend = f"; write {target / 100:g}" if high == 1 and 1 < target <= 100 else ""
         bounds = f"from {low:g} to {high:g}" if high < math.inf else f"above {low:g}"
         raise InputError(f"evaluation.target = {target:g}: {metric.noun} is {bounds}{mend}")
@@ -114,14 +118,31 @@ def _require_tables(scenario: Scenario) -> None:
                 "A plain network run has only [network] and [[traffic]]"
             )
         return
-    if scenario.model is None:
+    if own := next((each for each in scenario.protocols if each.brings_task), None):
+        _refuse_task(scenario, own.name)
+    elif scenario.model is None:
         raise InputError(
             'the [model] table is missing; give a name, such as "cnn", or a size, such as "1 MB"'
         )
-    if scenario.data is None and (scenario.stage or scenario.protocol.needs_data):
+    elif scenario.data is None and (scenario.stage or scenario.protocol.needs_data):
         raise InputError(
             'the [data] table is missing; give a name, such as "mnist-5k", or samples and sample_size'
         )
+
+
+def _refuse_task(scenario: Scenario, protocol: str) -> None:
+    tables: dict[str, Any] = {
+        "": scenario,
+        "agencies.": scenario.agencies,
+        "coordinator.": scenario.coordinator,
+    }
+    tables |= {f"agencies.site.{name}.": site for name, site in scenario.agencies.site.items()}
+    for prefix, table in tables.items():
+        for key in ("data", "model", "training", "stage", "samples", "release", "quality", "curation"):
+            if key in table.model_fields_set and getattr(table, key):
+                raise InputError(
+                    f"`{protocol}` runs an app with its own data, model and training; remove `{prefix}{key}`"
+                )
 
 
 def _with_processing(layout: network.Layout, scenario: Scenario) -> network.Layout:
@@ -148,6 +169,9 @@ def _agency_names(scenario: Scenario, dataset: data.Dataset | None) -> list[str]
 
 
 def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]:
+    if scenario.protocol and scenario.protocol.brings_task:
+        unknown = learning.Blueprint(UNKNOWN_MODEL, 0, 0, 0, None, None)
+        yield Stage(scenario.protocol, learning.ModelSettings(), unknown, scenario.training, "scratch")
     if scenario.protocol is None or scenario.model is None:
         return
     stage = Stage(
@@ -191,9 +215,6 @@ def _stages(scenario: Scenario, dataset: data.Dataset | None) -> Iterator[Stage]
 def _shards(scenario: Scenario, dataset: data.Dataset, names: list[str]) -> dict[str, data.Shard]:
     assert scenario.data is not None
     sites = scenario.agencies.site
-    for name, site in sites.items():
-        if name not in names and (site.samples is not None or site.compute or site.release or site.quality):
-            raise InputError(f"agencies.site.{name} is not an agency; {suggest(name, names)}")
     samples = {name: site.samples for name, site in sites.items() if site.samples is not None}
     shards = dict(
         zip(names, data.partition(dataset, scenario.data, names, samples, scenario.seed), strict=True)
@@ -204,8 +225,11 @@ def _shards(scenario: Scenario, dataset: data.Dataset, names: list[str]) -> dict
     return shards
 
 
-def _speeds(scenario: Scenario, layout: network.Layout, stages: list[Stage]) -> dict[str, Speed]:
+def _speeds(scenario: Scenario, layout: network.Layout) -> dict[str, Speed]:
     names, agencies = layout.agencies, scenario.agencies
+    for name, site in agencies.site.items():
+        if name not in names and (site.samples is not None or site.compute or site.release or site.quality):
+            raise InputError(f"agencies.site.{name} is not an agency; {suggest(name, names)}")
     speeds: dict[str, Speed] = {}
     if agencies.compute is not None:
         drawn = spread(
@@ -219,6 +243,13 @@ def _speeds(scenario: Scenario, layout: network.Layout, stages: list[Stage]) -> 
         raise InputError(
             f'agencies.compute is missing for {some(missing, 3)}; give a rate such as "2000 samples/s"'
         )
+    return speeds
+
+
+def _fit_for(stages: list[Stage], speeds: dict[str, Speed], layout: network.Layout) -> dict[str, Speed]:
+    """The rates, checked against the models, with the coordinator's."""
+    if any(speed.unit == "rounds/s" for speed in speeds.values()):
+        raise InputError('a compute time in s/round is for a Flower app; give a rate, or "0.5 s/step"')
     if any(speed.unit == "FLOP/s" for speed in speeds.values()):
         for stage in stages:
             stage.blueprint.require_flops()

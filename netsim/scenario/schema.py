@@ -5,9 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from netsim.data import Curation, DataSettings, Quality, ReleasePolicy
+from netsim.errors import suggest
 from netsim.federation import ProtocolSettings
 from netsim.federation.setup import EvaluationSettings
 from netsim.learning import ModelSettings, TrainingSettings
+from netsim.metrics import METRICS
 from netsim.network import MAX_AGENCIES, NetworkSettings, OutageSettings, SiteLink, ThroughputLimit
 from netsim.protocols import AnyProtocol
 from netsim.scenario.costs import Costs, Prices
@@ -48,7 +50,7 @@ class Agencies(Settings):
     names: Annotated[list[Name], Field(min_length=1, max_length=MAX_AGENCIES)] | None = None
     """Their names, in place of `count`."""
     compute: Spread[Speed] | None = None
-    """Training passes of one sample per second, or FLOP/s."""
+    """Training passes of one sample per second, or FLOP/s. For a Flower app, also `s/round`."""
     processing: ThroughputLimit | None = None
     """The most that each can serialize, shared by all that it sends and receives; unlimited by default."""
     release: ReleasePolicy | None = None
@@ -139,6 +141,18 @@ class Scenario(Settings):
     costs: Costs = Field(default_factory=Costs)
     output: Output = Field(default_factory=Output)
     plan: PlanSettings | None = None
+
+    @model_validator(mode="after")
+    def _metric_is_known(self) -> Self:
+        metric, of_an_app = self.evaluation.metric, any(each.brings_task for each in self.protocols)
+        if isinstance(metric, str) and metric not in METRICS and not of_an_app:
+            raise ValueError(
+                f'evaluation.metric = "{metric}": it needs a metric\'s name or "my.py:metric"; '
+                + suggest(metric, METRICS)
+            )
+        if self.evaluation.better and not (metric and (of_an_app or not isinstance(metric, str))):
+            raise ValueError("[evaluation]: `better` applies only to a `metric` of your own")
+        return self
 
     @property
     def protocols(self) -> list[ProtocolSettings]:

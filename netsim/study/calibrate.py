@@ -29,6 +29,8 @@ def calibrate(study: Study) -> Iterator[str]:
         in_flops = "".join(f", or {show(rate * amount, unit)}" for unit, amount in amounts.items() if amount)
         yield "[agencies]"
         yield f'compute = "{show(rate, "samples/s")}"  # {stage.blueprint.name} in batches of {batch}{in_flops}'
+    elif lines := [line for stage in setup.stages for line in stage.protocol.calibration()]:
+        yield from lines
     elif not schemes:
         raise InputError(
             f"{study.source.label}: calibrating needs real data and a real model, not declared sizes"

@@ -209,6 +209,11 @@ def _with_protocols(world: World, changes: Callable[[Any], Row]) -> World:
     return world._replace(setup=replace(world.setup, stages=stages))
 
 
+def without_runtime(world: World, _: Suspects = None) -> World:
+    stages = [replace(stage, protocol=stage.protocol.without_runtime()) for stage in world.setup.stages]
+    return world._replace(setup=replace(world.setup, stages=stages))
+
+
 def _link(world: World, link: Link) -> Suspect:
     """A link to a star's switch, or to the gateway, is its site's own."""
     layout = world.setup.layout
@@ -314,6 +319,7 @@ _KINDS = (
         1,
     ),
     Kind("overhead", _less_overhead),
+    Kind("runtime", without_runtime, removes=1, in_network=False),
     Kind("encryption", _faster_encryption, in_network=False),
     Kind("batches", _sooner_batches, in_network=False),
     Kind("compute", _faster_machines, _seconds_computing, in_network=False),

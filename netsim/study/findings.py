@@ -16,7 +16,7 @@ from netsim.results.results import Results
 from netsim.scenario.resolving import prepare
 from netsim.scenario.sweep import assign, split_key
 from netsim.scenario.validation import validate
-from netsim.study.causes import find_causes
+from netsim.study.causes import find_causes, without_runtime
 from netsim.study.points import Study
 from netsim.study.retiming import Budget, Stopwatch, Untimed, World, cost_of, time_again
 
@@ -31,13 +31,15 @@ def findings(study: Study, answers: Answers, results: Results) -> Row:
     compared = Comparison.of(results)
     timer = _Timer(study, compared, answers)
     runs = [run for run in compared.featured_runs if timer.is_timed(run)]
+    # First, since it may fill in answers that the causes need.
+    runtime = timer.runtime(runs[0]) if runs[:1] == [compared.featured["run"]] else {}
     causes = [timer.causes(run, Budget(_BUDGET / len(runs))) for run in runs]
     budget = Budget(_BUDGET)
     return {
         "causes": list(filter(None, causes)),
         "break_evens": list(filter(None, (timer.break_even(flip, budget) for flip in flips(compared)))),
         "over_tcp": timer.over_tcp(runs[0]) if runs[:1] == [compared.featured["run"]] else {},
-    }
+    } | ({"without_runtime": runtime} if runtime else {})
 
 
 class _Timer:
@@ -56,6 +58,15 @@ class _Timer:
         if found and by_default and layout.coordinator not in layout.agencies:
             found["default_link"] = layout.coordinator
         return found
+
+    def runtime(self, run: int) -> Row:
+        """The time without the framework's own. Where that changes what arrives, the app runs once more."""
+        if all(each.without_runtime() == each for each in self._study.points[run].scenario.protocols):
+            return {}
+        watch = self._stopwatch(run)
+        with suppress(Untimed):
+            return watch.span() | {"time_s": watch.time_even_if_it_trains(without_runtime(watch.world))}
+        return {}
 
     def over_tcp(self, run: int) -> Row:
         watch = self._stopwatch(run)

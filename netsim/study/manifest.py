@@ -17,7 +17,7 @@ from netsim.scenario.reading import Table
 from netsim.scenario.sweep import resolved
 from netsim.study.points import TIMING_MODEL, Study
 
-_NAMES_A_FILE = re.compile(r"(path|file|trace)(\.|$)")
+_NAMES_A_FILE = re.compile(r"(path|file|trace|app)(\.|$)")
 _LIBRARIES = ("netsim-fl", "simpy", "numpy", "scipy", "networkx", "pandas", "torch", "torchvision", "cvxpy")
 
 
@@ -99,6 +99,9 @@ def _assumptions(study: Study) -> list[str]:
         in transports,
         "A site runs one job at a time, at its stated rate. The speed of the host never enters.": protocols,
         "Free of charge: evaluation, averaging plain models, compressing, and computing consensus weights.": protocols,
+        "A Flower app is charged for its training and its sleep. Its evaluation, mods and server are free.": any(
+            protocol.brings_task for protocol in protocols
+        ),
         "Free of charge: the test of whether every node has converged, which no real node could make.": observed,
         "Encrypting, adding and decrypting are charged at the stated rates; making the keys is free.": encrypted,
         "The time to a target is that of the first evaluation that meets it, with no interpolation.": any(

@@ -116,8 +116,9 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
             if setup.dataset:
                 study.checksums |= setup.dataset.checksums
                 study.contents.add(setup.dataset.key)
-                if study.measures.setdefault(setup.metric.name, setup.metric) != setup.metric:
-                    raise InputError(f"two different metrics are called `{setup.metric.name}`; rename yours")
+            if setup.has_task and study.measures.setdefault(setup.metric.name, setup.metric) != setup.metric:
+                raise InputError(f"two different metrics are called `{setup.metric.name}`; rename yours")
+            study.contents.update(filter(None, (stage.protocol.contents for stage in setup.stages)))
             for stage in setup.stages:
                 if isinstance(stage.model.name, UserFunction) and setup.dataset and not point.timing_only:
                     on_features = stage.start == "features"
@@ -218,7 +219,7 @@ def _point(study: Study, run: int, choice: Choice, scenario: Scenario) -> Point:
         columns,
         "" if timing_only else _fingerprint(study, learning),
         _fingerprint(study, setting),
-        own_code=bool(study.functions.found),
+        own_code=bool(study.functions.found) or any(each.brings_task for each in scenario.protocols),
     )
 
 

@@ -52,7 +52,14 @@ def cost_of(setup: Setup, messages: float, sent: float) -> float:
     return 100 + 2 * len(setup.layout.links) + messages
 
 
-def time_again(world: World, answers: Answers, *, scored: bool, last: tuple[int, float] | None = None) -> Run:
+def time_again(
+    world: World,
+    answers: Answers,
+    *,
+    scored: bool,
+    last: tuple[int, float] | None = None,
+    may_train: bool = False,
+) -> Run:
     """To the end, or to the `last` stage and step. If `scored`, with the evaluations that earlier runs made."""
 
     def is_there(record: Record) -> bool:
@@ -60,7 +67,7 @@ def time_again(world: World, answers: Answers, *, scored: bool, last: tuple[int,
         return (record.latest.row["stage"], record.latest.row["step"]) >= last
 
     reads = scored or any(stage.protocol.needs_values for stage in world.setup.stages)
-    run = simulate(*world, answers, timing_only=not reads, may_train=False, give_up=last and is_there)
+    run = simulate(*world, answers, timing_only=not reads, may_train=may_train, give_up=last and is_there)
     if run.error or (last and not is_there(run.record)):
         raise Untimed
     return run
@@ -107,6 +114,12 @@ class Stopwatch:
         # Where timing changes what is learned, the same steps need not end at the target.
         self.to_target = self.to_target and bool(as_before)
         return run.simulation.env.now, run
+
+    def time_even_if_it_trains(self, world: World) -> float:
+        last = self._last and (self._last["stage"], self._last["step"])
+        return time_again(
+            world, self._answers, scored=True, last=last or None, may_train=True
+        ).simulation.env.now
 
     def span(self) -> Row:
         """What the times are of."""

@@ -51,7 +51,7 @@ def _outcome(
                 trace=scenario.output.trace,
                 keep_model=scenario.output.model,
             )
-            metric = None if point.timing_only or not setup.dataset else setup.metric.name
+            metric = None if point.timing_only or not setup.has_task else setup.metric.name
             if run.error:
                 tables = {"metrics": columns(run.record.metrics)}
                 return replace(failure(point, run.error), tables=tables, metric=metric)
@@ -61,6 +61,7 @@ def _outcome(
             summary = point.columns | _summary(run, tables) | cost_columns(run, scenario)
             summary |= {} if point.audited else audit.without_twin(run, scenario.traffic)
             run.forget()
+            metric = metric if metric in summary else None
             return Outcome(point.run, summary, tables, facts, run.models, metric=metric)
     except Exception as error:
         return failure(point, error)
@@ -93,7 +94,7 @@ def _summary(run: Run, tables: dict[str, Columns]) -> Row:
             row["skipped_rounds"] = record.skipped_rounds
         if record.iterations:
             row["iterations"] = fmean(record.iterations)
-        if setup.evaluation.target is not None and metric in last:
+        if setup.evaluation.target is not None and metric in row:
             row |= {
                 "status": "reached" if record.reached else "not-reached",
                 "target": setup.evaluation.target,
@@ -103,7 +104,7 @@ def _summary(run: Run, tables: dict[str, Columns]) -> Row:
             "time_to_target_s": record.reached["time_s"],
             "bytes_to_target": record.reached["bytes_sent"],
         }
-    if setup.dataset:
+    if setup.has_task:
         contributed = set(tables["contributions"].get("agency", ()))
         absent = [quoted(name) for name in setup.layout.agencies if name not in contributed]
         row["absent"] = some(absent, 20) or None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from netsim.engine import Simulation
@@ -55,9 +56,11 @@ def simulate(
         record = Record(setup, simulation, cache, give_up=give_up, watch=watch)
         run = Run(setup, simulation, cache, record, models=models)
         try:
-            _play(run, traffic)
-            if keep_model and cache.keyed and setup.dataset:
-                run.model_file = save_final_model(record, cache, models)
+            with record.cleanup:
+                _play(run, traffic)
+                if keep_model and cache.keyed and setup.has_task:
+                    save = record.save_model or partial(save_final_model, record, cache)
+                    run.model_file = save(models)
         except Miss:
             if not may_train:
                 run.error = RunError("it would have to train again")

@@ -1,0 +1,176 @@
+"""Apps give Flower's own results, whichever of its parts they use."""
+
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netsim
+
+HERE = Path(__file__).parent
+LEGACY = """
+from flwr.client import NumPyClient
+from flwr.client.mod import secaggplus_mod, fixedclipping_mod
+from flwr.common import ndarrays_to_parameters
+from flwr.server import LegacyContext, ServerAppComponents, ServerConfig, strategy as old
+from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
+
+
+class Node(NumPyClient):
+    def __init__(self, node):
+        self.node = node
+
+    def get_parameters(self, config):
+        return [np.zeros(SIZE, np.float32)]
+
+    def fit(self, parameters, config):
+        return [parameters[0] + self.node + 1], 100 * (self.node + 1), {}
+
+    def evaluate(self, parameters, config):
+        return float(self.node), 100 * (self.node + 1), {"accuracy": self.node / 10}
+
+
+def legacy(make, mods=(), **config):
+    node = ClientApp(lambda context: Node(context.node_config["partition-id"]).to_client(), list(mods))
+    parts = lambda context: ServerAppComponents(strategy=make(), config=ServerConfig(2, **config))
+    return node, ServerApp(server_fn=parts)
+
+
+SIZE = 10
+"""
+
+
+def weights(results):
+    assert results.summary["status"][0] == "done", results.summary["reason"][0]
+    (array,) = results.model().values()
+    return array
+
+
+@pytest.mark.parametrize(("name", "examples", "downloads"), [("digits", 375, 2), ("legacy", 172, 2)])
+def test_the_model_is_that_of_flowers_own_simulation(name, examples, downloads):
+    results = netsim.run(
+        {
+            "agencies": {"count": 4, "compute": "100 samples/s"},
+            "network": {"bandwidth": "1 Tbit/s", "latency": "25 ms"},
+            "protocol": {"name": "flower", "app": str(HERE / name), "local_epochs": 2, "runtime": "none"},
+        }
+    )
+    theirs, ours = np.load(HERE / f"{name}.npz"), results.model()
+    assert set(ours) == set(theirs)
+    for key in theirs:
+        # Flower adds the replies in the order of their arrival.
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-5, atol=1e-5)
+    each_round = 2 * examples / 100 + 2 * downloads * 0.025
+    assert np.diff([0, *results.metrics["time_s"]]) == pytest.approx(each_round, rel=1e-5)
+
+
+# Seven nodes add 1 to 7 with weights 1 to 7, so the weighted mean is 140 / 28.
+@pytest.mark.parametrize(
+    ("made", "after_one_round"),
+    [
+        ("FedAvg(**ALL)", 5),
+        ("FedProx(proximal_mu=0.1, **ALL)", 5),
+        ("FedAvgM(server_learning_rate=0.5, **ALL)", 2.5),
+        ("FedMedian(**ALL)", 4),
+        ("FedTrimmedAvg(beta=0.2, **ALL)", 4),
+        ("FedAdagrad(eta=0.1, tau=1e-9, **ALL)", 0.1),
+        ("FedYogi(eta=0.1, beta_1=0.5, beta_2=0.75, tau=1e-9, **ALL)", 0.1),
+        ("FedAdam(**ALL)", None),
+        ("QFedAvg(client_learning_rate=0.1, q=0, **ALL)", 4),
+        ("Krum(num_malicious_nodes=0, **ALL)", None),
+        ("MultiKrum(num_malicious_nodes=0, num_nodes_to_select=7, **ALL)", 5),
+        ("Bulyan(num_malicious_nodes=1, **ALL)", None),
+        ("DifferentialPrivacyServerSideFixedClipping(strategy.FedAvg(**ALL), 0, 1, 7)", 0.5),
+        ("DifferentialPrivacyServerSideAdaptiveClipping(strategy.FedAvg(**ALL), 0.01, 7)", None),
+    ],
+)
+def test_built_in_strategies(app, made, after_one_round):
+    app.write(f"""
+        ALL = dict(fraction_evaluate=0)
+        main = lambda grid, context: strategy.{made}.start(grid, ArrayRecord([np.zeros(4, np.float32)]), 1)
+    """)
+    final = weights(app.run(7))
+    if after_one_round is None:
+        assert final.min() > 0 and final.max() < 7
+    else:
+        assert final == pytest.approx(after_one_round, rel=1e-4)
+
+
+def test_mods_run_and_noise_follows_the_seed(app):
+    app.write("""
+        from flwr.clientapp.mod import fixedclipping_mod
+
+        client = ClientApp(mods=[fixedclipping_mod])
+        client.train()(step)
+
+        def main(grid, context):
+            half = strategy.FedAvg(fraction_train=0.5, fraction_evaluate=0)
+            private = strategy.DifferentialPrivacyClientSideFixedClipping(half, 0.002, 500, 2)
+            unseeded = np.random.default_rng().normal(size=250_000) / 1e3
+            private.start(grid, ArrayRecord([unseeded]), 1)
+    """)
+    before = random.getstate(), time.sleep
+    first, again, other = (weights(app.run(4, seed=seed)) for seed in (1, 1, 2))
+    assert (random.getstate(), time.sleep) == before
+    assert (first == again).all() and (first != other).all()
+    # Clipped to a norm of 500, each of 250,000 weights moves by 1. The noise is 0.002 * 500 / 2.
+    assert (first.mean(), first.std()) == pytest.approx((1, 0.5), abs=0.01)
+
+
+def test_the_legacy_server_asks_its_nodes_side_by_side(app):
+    results = app.write(LEGACY + "client, server = legacy(old.FedAvg)").run(40)
+    assert results.summary["time_s"][0] == pytest.approx(2 * 40, abs=0.05)
+    assert weights(results) == pytest.approx(2 * 27)
+    # With no function to aggregate it, the accuracy is the nodes' weighted mean.
+    assert results.metrics[["loss", "accuracy"]].dropna(axis=1).iloc[0].tolist() == pytest.approx([26])
+    assert results.metrics["app_accuracy"].tolist() == pytest.approx([2.6, 2.6])
+
+
+def test_a_legacy_round_timeout_drops_the_slow_node(app):
+    results = app.write(LEGACY + "client, server = legacy(old.FedAvg, round_timeout=2.5)").run(3)
+    assert results.metrics["answers"][0] == 2
+    assert weights(results) == pytest.approx(2 * 5 / 3)
+
+
+@pytest.mark.parametrize(("timeout", "moved", "seconds"), [(None, 55 / 15, 5), (4.5, 30 / 10, 4.5)])
+def test_secure_aggregation_with_and_without_a_dropout(app, timeout, moved, seconds):
+    app.write(
+        LEGACY
+        + f"""
+client, _ = legacy(None, [secaggplus_mod])
+
+def main(grid, context):
+    context = LegacyContext(context, ServerConfig(1), old.FedAvg(fraction_evaluate=0))
+    DefaultWorkflow(SecAggPlusWorkflow(5, 3, timeout={timeout}))(grid, context)
+"""
+    )
+    results, again = app.run(5), app.run(5)
+    assert weights(results) == pytest.approx(moved, abs=1e-3)
+    # Four exchanges are one round, and only one of them trains.
+    assert results.metrics["time_s"].tolist() == pytest.approx([seconds], abs=0.05)
+    assert results.transfers.equals(again.transfers) and (weights(results) == weights(again)).all()
+
+
+def test_a_loop_of_the_apps_own_has_rounds_and_node_state(app):
+    app.write("""
+        @client.evaluate()
+        def evaluate(message, context):
+            seen = context.state.setdefault("seen", ConfigRecord({"times": 0}))
+            seen["times"] += 1
+            metrics = {"num-examples": 1, "score": seen["times"] * context.node_config["scale"], "step": 7}
+            return Message(RecordDict({"metrics": MetricRecord(metrics)}), reply_to=message)
+
+        def main(grid, context):
+            for _ in range(3):
+                for kind in ("train", "evaluate"):
+                    content = RecordDict({"arrays": START} if kind == "train" else {})
+                    grid.send_and_receive([Message(content, node, kind) for node in grid.get_node_ids()])
+    """)
+    evaluation = {"metric": "score", "better": "higher", "target": 40}
+    results = app.run(protocol={"node_config": {"scale": [10, 30]}}, evaluation=evaluation)
+    assert results.metrics[["step", "score", "app_step"]].to_numpy().tolist() == [
+        [n, 20 * n, 7] for n in (1, 2, 3)
+    ]
+    assert results.summary["time_to_target_s"][0] == pytest.approx(8, abs=0.01)

@@ -1,0 +1,162 @@
+"""An app in a study: sweeps, stored results, plans, the report, and what is refused."""
+
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+import netsim
+from netsim.errors import InputError
+
+BANDWIDTHS = {"network.bandwidth": ["2 Mbit/s", "4 Mbit/s", "8 Mbit/s", "16 Mbit/s"]}
+MEAN = {"metric": "mean", "better": "higher"}
+
+
+@pytest.mark.parametrize(
+    ("code", "starts", "rounds"),
+    [
+        ("", 1, [2, 2, 2, 2]),
+        (
+            "t = time.time()\ndef main(*given): fedavg(*given); print(f'{time.time() - t:.1f} s')",
+            1,
+            [2, 2, 2, 2],
+        ),
+        # Only the slowest network loses a node.
+        ("main = lambda grid, context: fedavg(grid, context, timeout=9.5)", 2, [2, 2, 2, 2]),
+        ("def main(*given):\n t = time.time()\n while time.time() - t < 11: fedavg(*given)", 4, [2, 2, 4, 4]),
+    ],
+)
+def test_a_sweep_runs_the_app_again_only_where_timing_changes_it(app, code, starts, rounds):
+    results = app.write(code).run(sweep=BANDWIDTHS)
+    assert app.starts == starts and results.metrics.groupby("run").size().tolist() == rounds
+    alone = app.run(network={"bandwidth": "16 Mbit/s", "hub_bandwidth": "1 Tbit/s"})
+    columns = ["time_s", "bytes_sent", "mean"]
+    assert (
+        results.metrics.query("run == 3")[columns].to_numpy().tolist()
+        == alone.metrics[columns].to_numpy().tolist()
+    )
+
+
+def test_stored_results_are_reused_until_a_file_of_the_app_changes(app, tmp_path):
+    (app.folder / "amount.txt").write_text("1", encoding="utf-8")
+    (outside := tmp_path / "outside.txt").write_text("0", encoding="utf-8")
+    code = f"""
+        amount = float(Path(__file__).with_name("amount.txt").read_text()) + float(open({str(outside)!r}).read())
+        progress = lambda *_: MetricRecord({{"mean": amount * %d}})
+    """
+    run = lambda: netsim.run(app.scenario(evaluation=MEAN), out=tmp_path / "out").summary["mean"][0]  # noqa: E731
+    app.write(code % 1)
+    assert (run(), run(), app.starts) == (1, 1, 1)
+    for change, expected in [
+        (lambda: app.write(code % 2), 2),
+        (lambda: (app.folder / "amount.txt").write_text("3", encoding="utf-8"), 6),
+        (lambda: outside.write_text("1", encoding="utf-8"), 8),
+    ]:
+        change()
+        with pytest.raises(InputError, match="out"):
+            run()
+        assert (
+            netsim.run(app.scenario(evaluation=MEAN), out=tmp_path / str(expected)).summary["mean"][0]
+            == expected
+        )
+        (tmp_path / "out").rename(tmp_path / f"before {expected}")
+        (tmp_path / str(expected)).rename(tmp_path / "out")
+
+
+@pytest.mark.parametrize("limit", [{"target": 4, "stop": True}, {"until": "13 s"}])
+def test_a_run_ends_at_the_target_or_the_budget_with_that_model(app, limit):
+    results = app.run(protocol={"config": {"rounds": 50}}, evaluation=MEAN | limit)
+    assert len(results.metrics) == 3 and results.model()["0"] == pytest.approx(5)
+    with pytest.raises(InputError, match="only the app knows"):
+        results.predict([[0.0]])
+
+
+def test_the_answer_gives_flowers_own_time(app):
+    results = app.run(protocol={"runtime": "deployment"})
+    bare, whole = results.findings["without_runtime"], results.summary["time_s"][0]
+    assert (bare["time_s"], bare["own_s"], app.starts) == (pytest.approx(8, abs=0.02), whole, 1)
+    assert f"is {1 - bare['time_s'] / whole:.0%} of" in " ".join(netsim.report.answer(results))
+
+
+def test_a_plan_finds_the_bandwidth_from_one_run_of_the_app(app):
+    scenario = app.scenario(plan={"within": "12 s", "seeds": 1})
+    answer = netsim.plan(scenario, overrides={"network.transport": "ideal"})
+    # Each of two rounds has 2 s of training, and 4 s for 2 MB.
+    assert float(answer.overrides["network.bandwidth"].split()[0]) == pytest.approx(4, rel=0.03)
+    assert app.starts == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("def main(grid, context):\n    1 / 0", r"app.py, line \d+: `1 / 0`: ZeroDivisionError"),
+        (
+            "def step(*_):\n    {}['x']",
+            r"ClientApp failed at a1: .*app.py, line \d+: `\{\}\['x'\]`: KeyError",
+        ),
+        ("import missing_library", r"line \d+: `import missing_library`"),
+        ("def broken(:", r"SyntaxError.*app.py, line \d+"),
+        ("raise SystemExit(3)", r"line \d+: `raise SystemExit\(3\)`"),
+        ("server = 1", "`app:server`, which is no ServerApp"),
+        ("main = lambda grid, context: fedavg(grid, context, least=3)", "more nodes than the 2 agencies"),
+        (
+            "step = lambda message, _: Message(message.content, reply_to=message)",
+            "no `num-examples`.*s/round",
+        ),
+        ("progress = lambda *_: MetricRecord({'means': 1})", "no metric `mean`; did you mean `means`"),
+    ],
+)
+def test_a_failure_is_shown_with_its_cause(app, code, reason):
+    summary = app.write(code).run(evaluation=MEAN).summary
+    assert summary["status"][0] == "failed" and summary["reason"].str.contains(reason)[0], summary["reason"][
+        0
+    ]
+
+
+def test_one_node_that_raises_is_a_dropout_and_is_reported(app):
+    app.write(
+        "plain = step\ndef step(m, c):\n    assert c.node_config['partition-id']\n    return plain(m, c)"
+    )
+    results = app.run(evaluation=MEAN)
+    assert results.summary[["mean", "client_errors"]].iloc[0].tolist() == [4, 2]
+    assert "`assert c.node_config['partition-id']`" in " ".join(netsim.report.answer(results))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "tables", "message"),
+    [
+        ({"local_epochs": None}, {}, "local_epochs is missing"),
+        ({"local_epochs": "epochs"}, {}, "did you mean `local-epochs`"),
+        ({"config": {"round": 3}}, {}, "did you mean `rounds`"),
+        ({"node_config": {"path": ["a"]}}, {}, "lists 1 values for 2 agencies"),
+        ({"app": str(Path(__file__).parent)}, {}, "there is no .*pyproject.toml"),
+        ({}, {"data": {"name": "g50c"}}, "remove `data`"),
+        ({}, {"agencies": {"count": 2, "compute": "1 GFLOP/s"}}, "no use for a rate in FLOP/s"),
+        ({}, {"evaluation": {"metric": "mean"}}, "is more `mean` better"),
+    ],
+)
+def test_bad_input_is_refused(app, protocol, tables, message):
+    with pytest.raises(InputError, match=message):
+        app.run(protocol=protocol, **tables)
+
+
+def test_seconds_for_each_round_are_only_for_an_app(declared):
+    with pytest.raises(InputError, match="s/round is for a Flower app"):
+        netsim.run(declared({"name": "synchronized"}, agencies={"count": 1, "compute": "2 s/round"}))
+
+
+def test_another_version_of_flower_is_refused_by_name(app, monkeypatch):
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: "1.420.0" if name == "flwr" else version(name))
+    with pytest.raises(
+        InputError, match=r"Flower 1\.420\.0 is installed, and netsim works with Flower 1\.42;"
+    ):
+        app.run()
+
+
+def test_a_stored_scenario_runs_from_anywhere(app, cli):
+    Path("s.toml").write_text(tomli_w.dumps(app.scenario(protocol={"app": "app"})), encoding="utf-8")
+    assert cli("run", "s.toml", "--no-report").exit_code == 0
+    assert cli("check", "results/s/scenario.toml").exit_code == 0
+    assert "cannot be timing-only" in cli("run", "s.toml", "--timing-only").output

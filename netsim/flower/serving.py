@@ -14,7 +14,7 @@ from netsim.flower.tape import Outcomes, Reply, Round, Step, Tape
 from netsim.results.schema import is_taken
 from netsim.settings import keyword
 
-_BUSY_POLL_S = 0.1
+_BUSY_AFTER, _BUSY_POLL_S = 1000, 0.1
 _MOST_IDLE_CALLS = 200_000
 
 
@@ -40,7 +40,7 @@ class Server:
             if settings.runtime == "deployment"
             else Immediate(fed, self._work)
         )
-        self._replies: dict[str, tuple[Site, str, Reply]] = {}
+        self._replies: dict[str, tuple[Site, str, Reply]] = {}  # until the server has them
         self._model, self._model_key = fed.initial_model(), ""
         self._updates: list[Value] = []
         self._asked = False  # to train, in this round
@@ -69,7 +69,7 @@ class Server:
                 return self._require_metric()
             if step.call in ("pull", "nodes"):
                 # A loop that asks again without sleeping would hold the clock still.
-                if asked.get(question := (step.call, step.arguments)) == fed.now and idle > 1:
+                if asked.get(question := (step.call, step.arguments)) == fed.now and idle > _BUSY_AFTER:
                     yield fed.wait(_BUSY_POLL_S)
                 asked[question] = fed.now
             self._link.written = self._tape.key

@@ -79,8 +79,8 @@ class App:
             | dict(protocol),
         } | tables
 
-    def run(self, count=2, protocol=(), out=None, **tables):
-        return netsim.run(self.scenario(count, protocol, **tables), out=out)
+    def run(self, count=2, protocol=(), **tables):
+        return netsim.run(self.scenario(count, protocol, **tables))
 
 
 @pytest.fixture

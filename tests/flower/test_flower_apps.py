@@ -29,7 +29,7 @@ class Node(NumPyClient):
         return [parameters[0] + self.node + 1], 100 * (self.node + 1), {}
 
     def evaluate(self, parameters, config):
-        return float(self.node), 100 * (self.node + 1), {"accuracy": self.node / 10}
+        return float(self.node), 100 * (self.node + 1), {"accuracy": self.node / 100}
 
 
 def legacy(make, mods=(), **config):
@@ -124,8 +124,7 @@ def test_the_legacy_server_asks_its_nodes_side_by_side(app):
     assert results.summary["time_s"][0] == pytest.approx(2 * 40, abs=0.05)
     assert weights(results) == pytest.approx(2 * 27)
     # With no function to aggregate it, the accuracy is the nodes' weighted mean.
-    assert results.metrics[["loss", "accuracy"]].dropna(axis=1).iloc[0].tolist() == pytest.approx([26])
-    assert results.metrics["app_accuracy"].tolist() == pytest.approx([2.6, 2.6])
+    assert results.metrics[["loss", "accuracy"]].iloc[0].tolist() == pytest.approx([26, 0.26])
 
 
 def test_a_legacy_round_timeout_drops_the_slow_node(app):

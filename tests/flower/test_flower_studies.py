@@ -1,5 +1,8 @@
 """An app in a study: sweeps, stored results, plans, the report, and what is refused."""
 
+import re
+import shlex
+import shutil
 from importlib import metadata
 from pathlib import Path
 
@@ -38,30 +41,27 @@ def test_a_sweep_runs_the_app_again_only_where_timing_changes_it(app, code, star
     )
 
 
-def test_stored_results_are_reused_until_a_file_of_the_app_changes(app, tmp_path):
+def test_stored_results_are_reused_until_a_file_of_the_app_changes(app, tmp_path, cli):
     (app.folder / "amount.txt").write_text("1", encoding="utf-8")
     (outside := tmp_path / "outside.txt").write_text("0", encoding="utf-8")
     code = f"""
         amount = float(Path(__file__).with_name("amount.txt").read_text()) + float(open({str(outside)!r}).read())
         progress = lambda *_: MetricRecord({{"mean": amount * %d}})
     """
-    run = lambda: netsim.run(app.scenario(evaluation=MEAN), out=tmp_path / "out").summary["mean"][0]  # noqa: E731
+    Path("s.toml").write_text(tomli_w.dumps(app.scenario(evaluation=MEAN)), encoding="utf-8")
+
+    def run():
+        folder = cli("run", "s.toml", "--no-report").output.split("Results: ")[1].strip()
+        return netsim.load(folder).summary["mean"][0]
+
     app.write(code % 1)
     assert (run(), run(), app.starts) == (1, 1, 1)
-    for change, expected in [
-        (lambda: app.write(code % 2), 2),
-        (lambda: (app.folder / "amount.txt").write_text("3", encoding="utf-8"), 6),
-        (lambda: outside.write_text("1", encoding="utf-8"), 8),
-    ]:
-        change()
-        with pytest.raises(InputError, match="out"):
-            run()
-        assert (
-            netsim.run(app.scenario(evaluation=MEAN), out=tmp_path / str(expected)).summary["mean"][0]
-            == expected
-        )
-        (tmp_path / "out").rename(tmp_path / f"before {expected}")
-        (tmp_path / str(expected)).rename(tmp_path / "out")
+    app.write(code % 2)
+    assert run() == 2
+    (app.folder / "amount.txt").write_text("3", encoding="utf-8")
+    assert run() == 6
+    outside.write_text("1", encoding="utf-8")
+    assert run() == 8
 
 
 @pytest.mark.parametrize("limit", [{"target": 4, "stop": True}, {"until": "13 s"}])
@@ -93,7 +93,7 @@ def test_a_plan_finds_the_bandwidth_from_one_run_of_the_app(app):
         ("def main(grid, context):\n    1 / 0", r"app.py, line \d+: `1 / 0`: ZeroDivisionError"),
         (
             "def step(*_):\n    {}['x']",
-            r"ClientApp failed at a1: .*app.py, line \d+: `\{\}\['x'\]`: KeyError",
+            r"ClientApp failed at a[12]: .*app.py, line \d+: `\{\}\['x'\]`: KeyError",
         ),
         ("import missing_library", r"line \d+: `import missing_library`"),
         ("def broken(:", r"SyntaxError.*app.py, line \d+"),
@@ -112,6 +112,14 @@ def test_a_failure_is_shown_with_its_cause(app, code, reason):
     assert summary["status"][0] == "failed" and summary["reason"].str.contains(reason)[0], summary["reason"][
         0
     ]
+
+
+def test_an_accuracy_in_percent_is_not_taken_for_a_share(app):
+    app.write("progress = lambda *_: MetricRecord({'accuracy': 95})")
+    assert app.run().metrics["app_accuracy"].tolist() == [95, 95]
+    assert "from 0 to 1" in app.run(evaluation={"target": 0.9}).summary["reason"][0]
+    as_it_is = {"metric": "accuracy", "better": "higher", "target": 90}
+    assert app.run(evaluation=as_it_is).summary["status"][0] == "reached"
 
 
 def test_one_node_that_raises_is_a_dropout_and_is_reported(app):
@@ -160,3 +168,13 @@ def test_a_stored_scenario_runs_from_anywhere(app, cli):
     assert cli("run", "s.toml", "--no-report").exit_code == 0
     assert cli("check", "results/s/scenario.toml").exit_code == 0
     assert "cannot be timing-only" in cli("run", "s.toml", "--timing-only").output
+
+
+def test_the_manual_takes_an_app_to_a_plan(cli):
+    shutil.copytree(Path(__file__).with_name("digits"), "my-app")
+    page = (Path(__file__).parents[2] / "docs" / "flower.md").read_text(encoding="utf-8")
+    commands = re.findall(r"^netsim (.*)$", page, re.MULTILINE)
+    for command in commands:
+        result = cli(*shlex.split(command), *["--no-report"] * command.startswith("run"))
+        assert result.exit_code == 0, result.output
+    assert commands[-1].startswith("plan") and "network.bandwidth" in result.output

@@ -47,7 +47,7 @@ def test_a_message_weighs_what_flower_would_send(app):
 
 def test_a_late_reply_is_left_out_and_its_node_goes_on_working(app):
     results = app.write("main = lambda grid, context: fedavg(grid, context, timeout=3.5)").run()
-    assert [3.5, 7] == ends(results)
+    assert ends(results) == [3.5, 7]
     assert results.metrics["mean"].tolist() == [1, 2] and results.summary["absent"][0] == "a2"
     assert results.compute.query("node == 'a2'")["start_s"].tolist() == pytest.approx([1, 5], abs=0.02)
 
@@ -56,7 +56,7 @@ def test_a_late_reply_is_left_out_and_its_node_goes_on_working(app):
     ("duration", "times", "answers"), [("10 s", [14, 18], [2, 2]), ("1 h", [51.5, 54.5], [1, 1])]
 )
 def test_an_outage_delays_a_node_until_its_heartbeat_is_missed(app, duration, times, answers):
-    results = app.run(outage=[{"node": "a2", "start": "1.5 s", "duration": duration}])
+    results = app.run(outage=[{"agency": "a2", "start": "1.5 s", "duration": duration}])
     assert times == ends(results) and results.metrics["answers"].tolist() == answers
 
 
@@ -64,7 +64,7 @@ def test_an_outage_delays_a_node_until_its_heartbeat_is_missed(app, duration, ti
 def test_the_strategy_waits_for_the_nodes_that_it_needs(app, runtime, least, most):
     app.write("main = lambda grid, context: fedavg(grid, context, least=2)")
     results = app.run(
-        protocol={"runtime": runtime}, outage=[{"node": "a2", "start": "1 s", "duration": "199 s"}]
+        protocol={"runtime": runtime}, outage=[{"agency": "a2", "start": "1 s", "duration": "199 s"}]
     )
     first, second = results.metrics["time_s"]
     assert 51 <= first < 54.1 and least <= second < most + 4 and results.metrics["answers"].tolist() == [1, 2]
@@ -77,7 +77,7 @@ def test_an_app_that_polls_does_so_on_the_simulated_clock(app, pause, seconds):
 
 def test_what_a_client_sleeps_is_charged_and_not_slept(app):
     app.write("plain = step\nstep = lambda *given: time.sleep(1000) or plain(*given)")
-    assert [1004, 2008] == ends(app.run())
+    assert ends(app.run()) == [1004, 2008]
 
 
 def test_a_deployment_polls_and_starts_a_process(app):

@@ -13,7 +13,7 @@ import simpy
 
 from netsim.errors import RunError
 from netsim.federation import Federation, Process, Site
-from netsim.flower.tape import EXPIRED, OFFLINE, Letter, Outcomes
+from netsim.flower.steps import EXPIRED, OFFLINE, Letter, Outcomes
 from netsim.seeds import stream
 
 NODE_POLL_S, REPLY_POLL_S = 3.0, 0.5  # supernode/start_client_internal.py
@@ -139,7 +139,7 @@ class Immediate:
                 elif node not in self._out_since:
                     self._out_since[node] = fed.now
                     fed.wait(OFFLINE_AFTER_S).callbacks.append(partial(self._give_up, node, fed.now))
-            yield fed._run.simulation.next_outage_change()
+            yield fed.next_outage_change()
 
     def _give_up(self, node: int, since: float, _: object) -> None:
         if self._out_since.get(node) == since:

@@ -15,7 +15,7 @@ from flwr.supercore.run import Run, RunNotRunningException
 from greenlet import getcurrent, greenlet
 
 from netsim.flower.rounds import Rounds
-from netsim.flower.tape import EXPIRED, OFFLINE, Letter, Outcomes
+from netsim.flower.steps import EXPIRED, OFFLINE, Letter, Outcomes
 
 
 class Packed(NamedTuple):

@@ -10,7 +10,7 @@ from flwr.server import History, Server
 from flwr.server.workflow.constant import MAIN_PARAMS_RECORD
 from flwr.serverapp.strategy import Result
 
-from netsim.flower.tape import Round
+from netsim.flower.steps import Round
 
 _WEIGHTS = ("num-examples", "num_examples")
 _SOURCES = {"train": "train", "evaluate": "client"}

@@ -10,7 +10,8 @@ from netsim.errors import RunError, suggest
 from netsim.federation import Federation, Process, Site, Value
 from netsim.federation.values import Update
 from netsim.flower.deployment import Deployment, Immediate, Parcel
-from netsim.flower.tape import Outcomes, Reply, Round, Step, Tape
+from netsim.flower.steps import Outcomes, Reply, Round, Step
+from netsim.flower.tape import Tape
 from netsim.results.schema import is_taken
 from netsim.settings import keyword
 

@@ -31,7 +31,7 @@ from netsim.flower.clock import Clock
 from netsim.flower.grid import SimulatedGrid, message_id, pack
 from netsim.flower.project import Project
 from netsim.flower.rounds import Rounds, metrics_in
-from netsim.flower.tape import Letter, Reply, Step
+from netsim.flower.steps import Letter, Reply, Step
 from netsim.modules import import_module
 from netsim.seeds import derive_seed, global_generators
 from netsim.usercode import explain

@@ -1,57 +1,18 @@
-"""What passes between an app and the clock, and a record of it that stands in for the app.
+"""A record of an app's steps and replies, which stands in for the app when a run is timed again.
 
 A ServerApp's next step depends only on what it has been told so far, and a node's reply on the messages that
 the node has had. Both are kept under keys of that history, in which no time enters unless the app looks at one.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from netsim.checksums import digest
 from netsim.federation.cache import Cache, Miss
+from netsim.flower.steps import Letter, Reply, Step
 
 if TYPE_CHECKING:
     from netsim.flower.session import Session
-
-EXPIRED, OFFLINE = "expired", "offline"
-Outcomes = tuple[tuple[int, str], ...]
-"""For each message's serial number, the key of its reply or one of those two failures."""
-
-
-class Letter(NamedTuple):
-    """A message to a node, without its contents."""
-
-    serial: int
-    node: int
-    category: str
-    """`train`, `evaluate` and so on."""
-    sizes: tuple[int, ...]
-    """Of its objects, in the order in which they move."""
-    ttl: float
-
-
-class Reply(NamedTuple):
-    sizes: tuple[int, ...]
-    trained: bool
-    examples: float | None
-    slept: float
-    error: str
-    """What the ClientApp raised, with its line."""
-
-
-class Round(NamedTuple):
-    number: int
-    metrics: dict[str, float]
-
-
-class Step(NamedTuple):
-    """What the ServerApp did until it next needed the world."""
-
-    ended: list[Round]
-    call: str | None
-    """The method of the deployment that it waits for; None when it has finished."""
-    arguments: tuple[Any, ...]
-
 
 _BY_THE_CLOCK = "the step depends on the time"
 

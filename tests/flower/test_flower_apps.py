@@ -98,6 +98,26 @@ def test_built_in_strategies(app, made, after_one_round):
         assert final == pytest.approx(after_one_round, rel=1e-4)
 
 
+@pytest.mark.parametrize(("made", "answers"), [("FedXgbBagging", 3), ("FedXgbCyclic", 1)])
+def test_strategies_for_trees(app, made, answers):
+    app.write(f"""
+        import json
+
+        def step(message, context):
+            trees = {{"gbtree_model_param": {{"num_trees": "1", "num_parallel_tree": "1"}}, "trees": [{{}}]}}
+            trees |= {{"iteration_indptr": [0, 1], "tree_info": [0]}}
+            text = json.dumps({{"learner": {{"gradient_booster": {{"model": trees}}}}}}).encode()
+            content = {{"arrays": ArrayRecord([np.frombuffer(text, np.uint8)])}}
+            return Message(RecordDict(content | {{"m": MetricRecord({{"num-examples": 1}})}}), reply_to=message)
+
+        none = ArrayRecord([np.frombuffer(b"", np.uint8)])
+        main = lambda grid, context: strategy.{made}(fraction_evaluate=0).start(grid, none, 1)
+    """)
+    results = app.run(3)
+    assert f'"num_trees": "{answers}"' in weights(results).tobytes().decode()
+    assert results.metrics["answers"].tolist() == [answers]
+
+
 def test_mods_run_and_noise_follows_the_seed(app):
     app.write("""
         from flwr.clientapp.mod import fixedclipping_mod

@@ -51,7 +51,7 @@ def test_stored_results_are_reused_until_a_file_of_the_app_changes(app, tmp_path
     Path("s.toml").write_text(tomli_w.dumps(app.scenario(evaluation=MEAN)), encoding="utf-8")
 
     def run():
-        folder = cli("run", "s.toml", "--no-report").output.split("Results: ")[1].strip()
+        folder = cli("run", "s.toml", "--no-report").output.split("Results: ")[1].split()[0]
         return netsim.load(folder).summary["mean"][0]
 
     app.write(code % 1)
@@ -173,7 +173,7 @@ def test_a_stored_scenario_runs_from_anywhere(app, cli):
 def test_the_manual_takes_an_app_to_a_plan(cli):
     shutil.copytree(Path(__file__).with_name("digits"), "my-app")
     page = (Path(__file__).parents[2] / "docs" / "flower.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^netsim (.*)$", page, re.MULTILINE)
+    commands = re.findall(r"^netsim (\w+ study.toml.*)$", page, re.MULTILINE)
     for command in commands:
         result = cli(*shlex.split(command), *["--no-report"] * command.startswith("run"))
         assert result.exit_code == 0, result.output

@@ -63,7 +63,8 @@ class SimulatedGrid(Grid):
             raise RunNotRunningException
         if threading.current_thread() is not self._thread:
             raise RuntimeError("netsim cannot time a grid that is called from threads of the app's own")
-        return getcurrent().parent.switch((call, arguments))  # type: ignore[union-attr]
+        caller: Any = getcurrent().parent
+        return caller.switch((call, arguments))
 
     def set_run(self, run: Run) -> None:
         self._run = run

@@ -109,7 +109,7 @@ def flower_table(folder: Path) -> dict[str, Any]:
 
 def flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """With dots for nested tables, as an app sees its run config."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in config.items():
         found |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return found

@@ -19,9 +19,11 @@ Metrics = dict[str, float]
 
 def metrics_in(reply: Message) -> tuple[float | None, Metrics]:
     """A reply's number of examples, and its other numbers."""
-    legacy = [each for name, each in reply.content.config_records.items() if name.endswith("res.metrics")]
+    legacy: list[Any] = [
+        each for name, each in reply.content.config_records.items() if name.endswith("res.metrics")
+    ]
     found = _numbers(
-        item for each in (*legacy, *reply.content.metric_records.values()) for item in each.items()
+        item for each in legacy + list(reply.content.metric_records.values()) for item in each.items()
     )
     weights = [found.pop(name) for name in _WEIGHTS if name in found]
     return next(iter(weights), None), found

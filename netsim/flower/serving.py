@@ -1,7 +1,8 @@
 """The protocol's process: it plays the ServerApp's steps on a deployment, and records its rounds."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ _BUSY_AFTER, _BUSY_POLL_S = 1000, 0.1
 _MOST_IDLE_CALLS = 200_000
 
 
-class _Examples(NamedTuple):
+@dataclass
+class _Examples:
     """All that is known of a node's data."""
 
     count: int

@@ -35,7 +35,7 @@ local_epochs = {epochs}
 [plan]
 find = "bandwidth"
 within = "1 h"
-seeds = 1  # each further seed runs the app again
+seeds = 1  # each runs the app again; polling varies with the seed, so use more for a final answer
 """
 
 

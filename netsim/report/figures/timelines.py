@@ -90,6 +90,9 @@ def legible_span(study: Comparison, run: int | None, states: pd.DataFrame | None
     crowded = states[rows & states["node"].isin(states["node"][rows].unique()[: 2 * MOST_ROWS])]
     turns = (merged(own) for _, own in crowded.groupby(["state", "node"]))
     until = min((bars[_MOST_BARS, 0] for bars in turns if len(bars) > _MOST_BARS), default=np.inf)
+    # Where each message is many requests, a few turns would not show one round.
+    if study.rows("transfers", run)["kind"].eq("request").any():
+        until = max([until, *study.rows("metrics", run)["time_s"][:2]])
     for cause in found.causes if found else ():
         down = states[states["state"] == "out"]
         if cause.kind == "outage" and not down.empty:

@@ -63,6 +63,29 @@ class Firefox:
     def goto(self, url):
         self._call("browsingContext.navigate", context=self._tab, url=url, wait="complete")
 
+    def reload(self):
+        self._call("browsingContext.reload", context=self._tab, wait="complete")
+
+    @property
+    def keyboard(self):
+        return self
+
+    def press(self, key):
+        codes = {
+            "Tab": 0xE004,
+            "Enter": 0xE006,
+            "Space": 0x20,
+            "End": 0xE010,
+            "Home": 0xE011,
+            "ArrowRight": 0xE014,
+        }
+        strokes = [{"type": kind, "value": chr(codes[key])} for kind in ("keyDown", "keyUp")]
+        self._call(
+            "input.performActions",
+            context=self._tab,
+            actions=[{"type": "key", "id": "keys", "actions": strokes}],
+        )
+
     def set_viewport_size(self, size):
         self._call("browsingContext.setViewport", context=self._tab, viewport=size)
 

@@ -214,13 +214,23 @@ def calibrate(scenario: Scenario, assignments: Assignments = None) -> None:
 
 @command("lab")
 def lab(
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write the page here, and do not open it.")
+    ] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
-    """Open the interactive lab and its four lessons."""
-    from netsim.lab import serve
+    """Open the lab and its five lessons, or write it as one file for a class."""
+    import webbrowser
 
-    serve(port, open_browser=not no_browser)
+    from netsim import lab
+
+    page = lab.export(export, functools.partial(print, file=sys.stderr))
+    if export:
+        print(f"Wrote {page}. It opens in any browser, offline.")
+        return
+    print(f"The lab is at {page.as_uri()}\nFor a copy to share: netsim lab --export lab.html")
+    if not no_browser:
+        webbrowser.open(page.as_uri())
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

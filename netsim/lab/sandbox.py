@@ -1,130 +1,222 @@
-"""The sliders' scenario: timed afresh by the engine at each move, with accuracy from a training done once."""
+"""The sandbox: centralized against federated learning, at every stop of the sliders.
+
+Only the number of agencies changes what is learned, so each count trains once and the other sliders re-time it.
+A run of fewer rounds is the start of the longest one.
+"""
 
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
-import pandas as pd
-from matplotlib.figure import Figure
+import tomli_w
 
-from netsim import report
-from netsim.formula import Star
-from netsim.study.manifest import to_toml
-from netsim.study.run import run_quietly
-from netsim.units import show
+from netsim import formula, units
+from netsim.errors import counted
+from netsim.lab.controls import Sliders, Stop
+from netsim.lab.reading import Spans, break_even, drawn, plain, run, spans, unbroken
 
 TARGET = 0.92
-AGENCY_COUNTS = (2, 4, 5, 8, 10, 20)
-MOST_ROUNDS = 20
+_SAMPLES, _BATCH = 4000, 50
 _SIDES = ("centralized", "federated")
+# By the time from which each is used, as in the text.
+_AXIS_UNITS = {172_800: ("days", 86_400), 7200: ("hours", 3600), 600: ("minutes", 60), 0: ("seconds", 1)}
 
 
-class State(NamedTuple):
-    """In base units."""
-
-    bandwidth: float = 1e7
-    latency: float = 0.02
-    agencies: int = 4
-    compute: float = 100.0
-    model_size: float = 5e5
-    rounds: int = 10
+@cache
+def show(value: float, unit: str) -> str:
+    return unbroken(units.show(value, unit))
 
 
-def scenario(state: State) -> dict[str, Any]:
+class Learned(NamedTuple):
+    accuracy: list[float]
+    """After each pass."""
+    needs: int | None
+    """The passes to the target."""
+
+
+class Timed(NamedTuple):
+    times: list[float]
+    """At the end of each pass."""
+    sent: list[float]
+    spans: Spans
+    first_arrival: float
+    """Of the data at the coordinator, or of the first model at the agencies."""
+
+
+Trainings = dict[tuple[str, Stop], Learned]
+"""By side and number of agencies."""
+Timings = dict[tuple[Stop, ...], Timed]
+"""By side, agencies, compute rate, bandwidth, latency and, if federated, model size."""
+
+
+def scenario(
+    bandwidth: Stop, latency: Stop, agencies: Stop, compute: Stop, model: Stop, rounds: Stop
+) -> dict:
     protocols = [
-        {"name": "centralized", "epochs": state.rounds},
-        {"name": "synchronized", "rounds": state.rounds, "local_epochs": 1},
+        {"name": "centralized", "epochs": rounds},
+        {"name": "synchronized", "rounds": rounds, "local_epochs": 1},
     ]
     return {
-        "agencies": {"count": state.agencies, "compute": show(state.compute, "samples/s")},
-        "network": {"bandwidth": show(state.bandwidth, "bit/s"), "latency": show(state.latency, "s")},
+        "agencies": {"count": agencies, "compute": compute},
+        "network": {"bandwidth": bandwidth, "latency": latency},
         "data": {"name": "mnist-5k"},
-        "model": {"size": show(state.model_size, "B")},
-        "training": {"batch_size": 100, "learning_rate": 0.01},
-        "evaluation": {"every_steps": 10},
+        "model": {"name": "mlp", "hidden": 32, "size": model},
+        "training": {"optimizer": "sgd", "learning_rate": 0.2, "batch_size": _BATCH, "device": "cpu"},
+        "evaluation": {"every_steps": _SAMPLES // _BATCH, "target": TARGET},
         "sweep": {
             "case": [{"label": side, "protocol": p} for side, p in zip(_SIDES, protocols, strict=True)]
         },
     }
 
 
-def as_file(state: State) -> str:
-    note = '# Saved from the lab. It is timing only; to train, replace the model\'s size with name = "mlp".'
-    return f"{note}\n\n{to_toml(scenario(state))}"
+def _longest(sliders: Sliders, **stops: Stop) -> dict[str, Any]:
+    start = {name: slider.start for name, slider in sliders.items()}
+    return scenario(**start | {"rounds": sliders["rounds"].stops[-1]} | stops) | {"output": {"model": False}}
 
 
-@cache
-def _accuracies(agencies: int) -> pd.DataFrame:
-    """One real training of each side. No slider but the number of agencies changes what is learned."""
-    longest = scenario(State(agencies=agencies, rounds=MOST_ROUNDS)) | {
-        "model": {"name": "mlp", "hidden": 32}
-    }
-    return run_quietly(longest).metrics[["run", "step", "accuracy"]]
+def train(sliders: Sliders) -> Trainings:
+    longest = _longest(sliders)
+    longest["sweep"]["agencies.count"] = list(sliders["agencies"].stops)
+    results, learned = run(longest), {}
+    for row in results.summary.itertuples():
+        curve = results.metrics[results.metrics["run"] == row.run]
+        needs = curve["time_s"].tolist().index(row.time_to_target_s) + 1 if row.status == "reached" else None
+        learned[row.case, row.agencies] = Learned(curve["accuracy"].tolist(), needs)
+    return learned
 
 
-def warm_up() -> None:
-    for agencies in AGENCY_COUNTS:
-        _accuracies(agencies)
-    Race(State()).figure()
-
-
-class Race:
-    """Centralized against federated learning, for one setting of the sliders."""
-
-    def __init__(self, state: State) -> None:
-        self.state, self.results = state, run_quietly(scenario(state))
-        self.curves = self.results.metrics[["run", "step", "time_s"]].merge(_accuracies(state.agencies))
-        self.to_target = self.curves[self.curves["accuracy"] >= TARGET].groupby("run")["time_s"].min()
-
-    def verdict(self) -> str:
-        if self.to_target.empty:
-            return f"Neither reaches {TARGET:.0%} accuracy in {self.state.rounds} passes"
-        winner = int(self.to_target.idxmin())
-        return (
-            f"{_SIDES[winner].capitalize()} is first to {TARGET:.0%}, in {show(self.to_target[winner], 's')}"
+def time_runs(sliders: Sliders, agencies: Stop, compute: Stop) -> Timings:
+    longest, timed = _longest(sliders, agencies=agencies, compute=compute), {}
+    network = {f"network.{name}": list(sliders[name].stops) for name in ("bandwidth", "latency")}
+    # A centralized run never sends the model.
+    sweeps = network, network | {"model.size": list(sliders["model"].stops)}
+    for case, sweep in zip(longest["sweep"]["case"], sweeps, strict=True):
+        results = run(longest | {"protocol": case["protocol"], "sweep": sweep}, timing_only=True)
+        times, sent = (
+            results.metrics.groupby("run")[column].agg(list) for column in ("time_s", "bytes_sent")
         )
-
-    def table(self) -> str:
-        """Both sides, in Markdown."""
-        summary, last = self.results.summary, self.curves.groupby("run")["accuracy"].last()
-        rows = {
-            f"Time to {TARGET:.0%}": [
-                show(self.to_target[r], "s") if r in self.to_target else "not reached" for r in (0, 1)
-            ],
-            "Time for all passes": [show(time, "s") for time in summary["time_s"]],
-            "Bytes sent": [show(sent, "B") for sent in summary["bytes_sent"]],
-            "Final accuracy": [f"{accuracy:.1%}" for accuracy in last],
-        }
-        lines = [f"| {name} | {' | '.join(cells)} |" for name, cells in rows.items()]
-        return "\n".join(["| | Centralized | Federated |", "|:--|--:|--:|", *lines])
-
-    def formulas(self) -> str:
-        """The speed-up at equal passes, three ways, in Markdown."""
-        state, (central, federated) = self.state, self.results.summary.itertuples()
-        star = Star(central.bytes_sent, state.model_size, federated.k_s_s, state.rounds, True, state.latency)
-        even = star.break_even_bandwidth(state.agencies)
-        inputs = f"N = {federated.n_ratio:.2g}, M<sub>r</sub> = {federated.model_ratio:.2g}"
-        rows = {
-            "Simulated": f"**{federated.speedup:.3g}×**",
-            f"The paper's formula ({inputs})": f"{federated.speedup_formula:.3g}×",
-            "With rounds, download and latency": f"{star.speedup(state.bandwidth, state.agencies):.3g}×",
-            "Break-even bandwidth": show(even, "bit/s") if even else "none",
-        }
-        return "\n".join(
-            ["| Speed-up at equal passes | |", "|:--|--:|", *(f"| {k} | {v} |" for k, v in rows.items())]
-        )
-
-    def figure(self) -> Figure:
-        # Fixed margins: a layout solver would take longer than the simulation.
-        figure = Figure(figsize=(12, 3.5))
-        curves, timeline = figure.subplots(1, 2, width_ratios=[2, 3], gridspec_kw={"wspace": 0.14})
-        figure.subplots_adjust(left=0.055, right=0.985, top=0.91, bottom=0.23)
-        for (run, curve), colour in zip(self.curves.groupby("run"), ("#0072B2", "#D55E00"), strict=True):
-            curves.plot(
-                curve["time_s"], 100 * curve["accuracy"], ".-", markersize=4, color=colour, label=_SIDES[run]
+        doing, arrivals = spans(results), results.transfers.groupby("run")["end_s"].min().tolist()
+        for number, stops in enumerate(product(*sweep.values())):
+            timed[case["label"], agencies, compute, *stops] = Timed(
+                times[number], sent[number], doing[number], arrivals[number]
             )
-        curves.axhline(100 * TARGET, color="grey", linestyle=":")
-        curves.set(xlabel="Simulated time (s)", ylabel="Test accuracy (%)", xlim=0, ylim=(60, 100))
-        curves.legend(loc="lower right", frameon=False)
-        curves.spines[["top", "right"]].set_visible(False)
-        report.timeline(self.results, timeline, run=1)
-        return figure
+    return timed
+
+
+def constants(sliders: Sliders) -> dict[str, Any]:
+    """What no slider changes. The page puts each slider's stop in place of its `@name` in the scenario."""
+    return {
+        "sliders": list(sliders),
+        "target": round(100 * TARGET),
+        "samples": f"{_SAMPLES:,}",
+        "scenario": "# Saved from the lab. To run it: netsim run lab.toml\n\n"
+        + tomli_w.dumps(scenario(**{name: f"@{name}" for name in sliders})),
+    }
+
+
+class _Side(NamedTuple):
+    """One side of a race of so many passes."""
+
+    name: str
+    learned: Learned
+    timed: Timed
+    passes: int
+
+    @property
+    def end(self) -> float:
+        return self.timed.times[self.passes - 1]
+
+    @property
+    def to_target(self) -> float | None:
+        needs = self.learned.needs
+        return self.timed.times[needs - 1] if needs and needs <= self.passes else None
+
+
+class Races:
+    def __init__(self, sliders: Sliders, learned: Trainings, timed: Timings) -> None:
+        self._bandwidths = {stop: units.parse(stop, units.BANDWIDTH) for stop in sliders["bandwidth"].stops}
+        self._sizes = {stop: units.parse(stop, units.SIZE) for stop in sliders["model"].stops}
+        self._latencies = {stop: units.parse(stop, units.DURATION) for stop in sliders["latency"].stops}
+        self._learned, self._timed = learned, timed
+        self._break_even = cache(self._say_break_even)
+
+    def shown(
+        self, bandwidth: Stop, latency: Stop, agencies: int, compute: Stop, model: Stop, rounds: int
+    ) -> dict[str, Any]:
+        """All that the page says and draws at these stops."""
+        others = latency, agencies, compute, model, rounds
+        central, federated = sides = self._sides(bandwidth, *others)
+        longer = max(central.end, federated.end)
+        data_bytes, k_n = central.timed.sent[0], central.timed.first_arrival
+        k_s, m_r = central.end - k_n, self._sizes[model] * agencies / data_bytes
+        star = formula.Star(data_bytes, self._sizes[model], k_s, rounds, True, self._latencies[latency])
+        return {
+            **_verdict(sides),
+            **_column(central),
+            **_column(federated),
+            "break_even": self._break_even(*others),
+            "unit": next(unit for least, unit in _AXIS_UNITS.items() if longer >= least),
+            "floor": 10 * int(10 * min(central.learned.accuracy + federated.learned.accuracy)),
+            "data": show(data_bytes, "B"),
+            "A": str(agencies),
+            "R": str(rounds),
+            "K_n": plain(k_n),
+            "K_s": plain(k_s),
+            "N": plain(k_n / k_s),
+            "M_r": plain(m_r),
+            "T": plain(federated.timed.first_arrival),
+            "simple_formula": plain(formula.speedup(k_n / k_s, agencies, m_r)),
+            "full_formula": plain(star.speedup(self._bandwidths[bandwidth], agencies)),
+            "speedup": plain(central.end / federated.end),
+        }
+
+    def _sides(
+        self, bandwidth: Stop, latency: Stop, agencies: int, compute: Stop, model: Stop, rounds: int
+    ) -> list[_Side]:
+        shared = agencies, compute, bandwidth, latency
+        return [
+            _Side(side, self._learned[side, agencies], self._timed[side, *stops], rounds)
+            for side, stops in zip(_SIDES, (shared, (*shared, model)), strict=True)
+        ]
+
+    def _say_break_even(self, *others: Any) -> str:
+        races = [self._sides(bandwidth, *others) for bandwidth in self._bandwidths]
+        below, above = _verdict(races[0])["winner"], _verdict(races[-1])["winner"]
+        leads = [c.to_target - f.to_target for c, f in races if c.to_target and f.to_target]
+        if not leads:
+            return f"There is none: {below} wins at every bandwidth."
+        if even := break_even(list(self._bandwidths.values()), leads):
+            return f"It is at {show(even, 'bit/s')}. Below it {below} wins, and above it {above} wins."
+        return f"There is none in the slider's range: {below} wins all along it."
+
+
+def _verdict(sides: list[_Side]) -> dict[str, str]:
+    first, second = sorted(sides, key=lambda side: side.to_target or float("inf"))
+    goal, passes = f"{TARGET:.0%} accuracy", counted(first.passes, "pass", "passes")
+    if not first.to_target:
+        return {"winner": "neither", "verdict": f"Neither reaches {goal} in {passes}."}
+    time, rival = show(first.to_target, "s"), second.name.capitalize()
+    if not second.to_target:
+        rest = f"{rival} does not get there in {passes}."
+    elif (theirs := show(second.to_target, "s")) == time:
+        rest = f"{rival} is only just behind."
+    else:
+        rest = f"{rival} needs {theirs}."
+    return {"winner": first.name, "verdict": f"{first.name.capitalize()} wins: {goal} in {time}. {rest}"}
+
+
+def _column(side: _Side) -> dict[str, Any]:
+    reached = side.to_target
+    shown = {
+        "to_target": show(reached, "s") if reached else "not reached",
+        "needs": str(side.learned.needs) if reached else "not reached",
+        "time": show(side.end, "s"),
+        "seconds": plain(side.end),
+        "sent": show(side.timed.sent[side.passes - 1], "B"),
+        "accuracy": f"{side.learned.accuracy[side.passes - 1]:.1%}",
+        "curve": [drawn(100 * accuracy) for accuracy in side.learned.accuracy[: side.passes]],
+        "target_point": side.learned.needs - 1 if reached and side.learned.needs else None,
+        "times": [drawn(time) for time in side.timed.times],
+        "spans": side.timed.spans,
+    }
+    return {f"{side.name}_{name}": value for name, value in shown.items()}

@@ -1,12 +1,12 @@
 """Running a study from start to end."""
 
 from collections import ChainMap
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from netsim.checksums import digest
 from netsim.collector import rare_collections
@@ -16,10 +16,9 @@ from netsim.metrics import Metric
 from netsim.results.folder import as_results, claim, read_folder
 from netsim.results.outcome import Outcome, Row
 from netsim.results.results import Results
-from netsim.scenario.reading import ScenarioLike
 from netsim.study import manifest, workers
 from netsim.study.assemble import assemble
-from netsim.study.points import Point, Study, read_study
+from netsim.study.points import Point, Study
 
 
 class Watcher:
@@ -98,11 +97,6 @@ def run_study(
             return answerable(as_results(tables, store.manifest, folder=store.folder))
         models = {name: content for outcome in done.values() for name, content in outcome.models.items()}
         return answerable(as_results(tables, described, _models=models))
-
-
-def run_quietly(scenario: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Results:
-    """Its figures and its answer time nothing again."""
-    return replace(run_study(read_study(scenario, overrides), None, watcher=Watcher()), _retime=None)
 
 
 def _findings(study: Study, answers: Answers, results: Results) -> Row:

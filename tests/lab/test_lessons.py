@@ -1,50 +1,55 @@
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
 
-import netsim
-from netsim.lab import sandbox
-from netsim.lab.lessons import LESSONS
-
-SOLUTIONS = (
-    (Path(__file__).parents[2] / "docs" / "teaching.md").read_text(encoding="utf-8").split("\n## ")[1:]
-)
+SOLUTIONS = re.split(
+    r"\n## \d\. ", (Path(__file__).parents[2] / "docs" / "teaching.md").read_text(encoding="utf-8")
+)[1:]
 # The figures that the teacher's solutions work out by hand, for each question.
 WORKED = [
     [["1,800 s", "3,300 s", "4 GB"], ["26.7 Mbit/s"], ["400 MB"]],
     [["132 s", "8.18×", "10.6×"], ["480 s", "2.25×"], ["418 s", "2.59×"]],
     [[], ["200 of the 4,000"], []],
     [[], []],
+    [["2.8 MB"], [], []],
 ]
 
 
-@pytest.mark.parametrize(
-    ("lesson", "solution", "worked"), list(zip(LESSONS, SOLUTIONS, WORKED, strict=True)), ids="1234"
-)
-def test_the_engine_agrees_with_the_worked_solutions(lesson, solution, worked):
+def charts(content, lesson):
+    return [question["chart"] for question in content["lessons"][lesson - 1]["questions"]]
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_the_engine_agrees_with_the_worked_solutions(content, number):
+    lesson, solution = content["lessons"][number], SOLUTIONS[number]
+    assert solution.startswith(lesson["title"])
     answers = re.findall(r"^\d\. \*\*(.+?)\.\*\*", solution, re.MULTILINE)
-    for question, answer, figures in zip(lesson.questions, answers, worked, strict=True):
-        finding = question.find()
-        assert finding.option == answer
-        assert answer in question.options
+    for question, answer, figures in zip(lesson["questions"], answers, WORKED[number], strict=True):
+        assert question["answer"] == answer
+        assert answer in question["options"]
         for figure in figures:
             assert figure in solution
-            assert figure in finding.explanation
+            assert figure in " ".join(question["explanation"].split())
 
 
-def test_an_iteration_is_paced_by_the_slowest_link_in_use():
-    from netsim.lab.lessons import _consensus
+def test_a_timeline_has_each_round(content):
+    central, federated = (spans for _, spans in charts(content, 1)[0]["rows"])
+    assert central == {"Sending data": [[0, 800]], "Training": [[800, 1800]]}
+    # Ten models of 20 MB take 160 s each way, and a pass over a tenth of the data takes 10 s.
+    assert federated["Training"] == [[330 * turn + 160, 330 * turn + 170] for turn in range(10)]
+    assert federated["Sending models"][:2] == [[0, 160], [170, 490]]
 
-    summary = _consensus().summary
-    assert list(summary.time_s / summary.iterations) == pytest.approx([0.805, 0.805, 0.805, 0.013])
+
+def test_consensus_curves_stop_at_one_error_and_the_slowest_link_in_use_paces_them(content):
+    by_iteration, by_time = ([each["points"] for each in chart["series"]] for chart in charts(content, 4))
+    for points in by_iteration + by_time:
+        assert points[-1][1] == 0.1 < min(error for _, error in points[:-1])
+    paces = [times[-1][0] / counts[-1][0] for counts, times in zip(by_iteration, by_time, strict=True)]
+    assert paces == pytest.approx([0.805, 0.805, 0.805, 0.013])
 
 
-def test_re_timed_accuracy_is_that_of_a_real_run_and_a_saved_state_has_its_times():
-    state = sandbox.State(bandwidth=2e6, latency=0.1, rounds=3, model_size=102_000)
-    race = sandbox.Race(state)
-    saved = tomllib.loads(sandbox.as_file(state))
-    assert list(netsim.run(saved).summary.time_s) == list(race.results.summary.time_s)
-    real = netsim.run(saved | {"model": {"name": "mlp", "hidden": 32}}).metrics
-    assert list(race.curves.accuracy) == list(real.accuracy)
+def test_a_connection_delivers_the_lesser_of_the_link_and_a_window_in_each_round_trip(content):
+    for round_trip_ms, rate in charts(content, 5)[0]["series"][0]["points"]:
+        window = 8 * 2 / 3 * 4 * 2**20 / (1000 * round_trip_ms)
+        assert rate == pytest.approx(min(1000 * 1448 / 1502, window), rel=0.1)

@@ -1,4 +1,4 @@
-"""Models and their training. Nothing here knows of time, and only `neural` imports torch as it loads."""
+"""Models and their training. Nothing here knows of time, and only `neural` and `outputs` import torch as they load."""
 
 from netsim.learning.base import Arithmetic, Learner, measure_rate
 from netsim.learning.blueprints import blueprint, takes_as_given, weights_checksum

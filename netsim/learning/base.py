@@ -153,7 +153,7 @@ class Learner(Arithmetic, ABC):
             return metric
         if not isinstance(metric, UserFunction):
             return SCORERS[metric or usual_metric(self.task)]
-        from netsim.learning.neural.outputs import describe, joined
+        from netsim.learning.outputs import describe, joined
 
         def total(tallies: Sequence[Batch]) -> float:
             outputs, targets = joined(tallies)

@@ -79,7 +79,7 @@ class Task:
     output: int | None = None
     """Which of its output tensors holds the predictions, where that is not the usual one."""
     link: str = "logit"
-    """Its outputs are `logit`s or amounts; or `chance`s; or a `level` to be near 0 or 1; or amounts before a `sigmoid`."""
+    """Its outputs are `logit`s or amounts, `chance`s, a `level` to be near 0 or 1, or amounts before a `sigmoid`."""
     ignored: int = -100
     """The label that does not count."""
     values: tuple[float, ...] = ()

@@ -245,7 +245,7 @@ def _of_the_app(study: Comparison) -> Iterator[str]:
     summary = study.results.summary
     if "client_error" in summary and not (raised := summary[summary["client_errors"] > 0]).empty:
         run, times, first = raised[["run", "client_errors", "client_error"]].iloc[0]
-        yield f"In run {run} the ClientApp raised {count(int(times), 'error')}, the first at {first}."
+        yield f"In run {run} the ClientApp raised {counted(int(times), 'error')}, the first at {first}."
 
 
 def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:

@@ -12,8 +12,8 @@ from netsim.errors import RunError
 from netsim.learning.base import Learner
 from netsim.learning.interface import Shard, Task
 from netsim.learning.neural.objective import Objective
-from netsim.learning.neural.outputs import IGNORED, joined, main_output
 from netsim.learning.neural.tasks import refuse_broadcast
+from netsim.learning.outputs import IGNORED, joined, main_output
 from netsim.learning.scoring import Scorer
 from netsim.usercode import UserFunction
 

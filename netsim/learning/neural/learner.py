@@ -21,11 +21,11 @@ from netsim.learning.neural.flattening import as_array, copied, frozen, trainabl
 from netsim.learning.neural.network import FlatModule
 from netsim.learning.neural.objective import MarkedOutputs, Objective
 from netsim.learning.neural.optimizers import Optimizer, to_host
-from netsim.learning.neural.outputs import describe as describe_tensors
-from netsim.learning.neural.outputs import main_output, on_tensors, tensors_in
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.learning.neural.stacked import GPU_PIECE, Stacks, Trained, Work
 from netsim.learning.neural.tasks import trial_batch
+from netsim.learning.outputs import describe as describe_tensors
+from netsim.learning.outputs import main_output, on_tensors, tensors_in
 from netsim.learning.scoring import Marked
 from netsim.learning.settings import ModelSettings, TrainingSettings
 from netsim.learning.threads import WORTH_A_THREAD, thread_count

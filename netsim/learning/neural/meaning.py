@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from netsim.learning.interface import Task
-from netsim.learning.neural.outputs import IGNORED, on_tensors, tensors_in
+from netsim.learning.outputs import IGNORED, on_tensors, tensors_in
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Of one output, with any others as they were, and of the targets."""

@@ -18,9 +18,9 @@ from netsim.learning.neural.build import build, mistakes
 from netsim.learning.neural.flattening import buffers, frozen, same, trainable
 from netsim.learning.neural.flops import FlopCounter
 from netsim.learning.neural.objective import call
-from netsim.learning.neural.outputs import describe, main_output, tensors_in
 from netsim.learning.neural.runtime import seeded, workers
 from netsim.learning.neural.tasks import MOST_BYTES_TO_TRY, needs_values, trial_batch
+from netsim.learning.outputs import describe, main_output, tensors_in
 from netsim.usercode import UserFunction
 
 _SAMPLES = 2  # BatchNorm cannot train on fewer.

@@ -14,9 +14,9 @@ from netsim.learning.interface import Batch, Samples
 from netsim.learning.neural.flattening import Flattening, copied, frozen, same, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.objective import Objective, call
-from netsim.learning.neural.outputs import on_tensors, tensors_in
 from netsim.learning.neural.runtime import seeded
 from netsim.learning.neural.tasks import trial_batch
+from netsim.learning.outputs import on_tensors, tensors_in
 from netsim.seeds import generator_states
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netsim.learning.interface import Task
-from netsim.learning.neural.outputs import IGNORED, by_sample, loss_among, main_output, on_tensors
+from netsim.learning.outputs import IGNORED, by_sample, loss_among, main_output, on_tensors
 from netsim.learning.scoring import Marked
 from netsim.usercode import UserFunction
 

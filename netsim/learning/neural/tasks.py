@@ -16,7 +16,7 @@ from netsim.errors import InputError
 from netsim.learning.interface import Batch, Samples, Task
 from netsim.learning.neural import meaning
 from netsim.learning.neural.objective import call, own_loss
-from netsim.learning.neural.outputs import IGNORED, describe, loss_among, main_output, on_tensors, tensors_in
+from netsim.learning.outputs import IGNORED, describe, loss_among, main_output, on_tensors, tensors_in
 from netsim.usercode import UserFunction, explain
 
 _TARGET_PARAMETERS = ("labels", "targets", "target")

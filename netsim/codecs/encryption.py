@@ -125,18 +125,18 @@ class Scheme(ABC):
         values, terms = stream(0, "encryption rates").standard_normal(4 * self.slots), 10
         ciphertext = secret.encrypt(values)
         plain_bytes = 4 * len(values)
-        adding = _calls_per_second(lambda: public.add([ciphertext] * terms)) if self.additive else 0
+        adding = calls_per_second(lambda: public.add([ciphertext] * terms)) if self.additive else 0
         return Rates(
-            plain_bytes * _calls_per_second(lambda: secret.encrypt(values)),
+            plain_bytes * calls_per_second(lambda: secret.encrypt(values)),
             plain_bytes * terms * adding or self.rates.add,
-            plain_bytes * _calls_per_second(lambda: secret.decrypt(ciphertext)),
+            plain_bytes * calls_per_second(lambda: secret.decrypt(ciphertext)),
         )
 
     @abstractmethod
     def _keys(self) -> tuple[SecretKey, PublicKey]: ...
 
 
-def _calls_per_second(work: Callable[[], object]) -> float:
+def calls_per_second(work: Callable[[], object]) -> float:
     start, calls = time.process_time(), 0
     while (spent := time.process_time() - start) < 0.25:
         work()

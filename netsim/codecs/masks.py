@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from netsim.codecs.encryption import Rates
+from netsim.codecs.encryption import Rates, calls_per_second
 from netsim.errors import Diverged
 from netsim.seeds import derive_seed, stream
 
@@ -24,6 +24,13 @@ MOST_MASKED = 32
 def sum_bits(bits: int, members: int) -> int:
     """The width at which a sum over the members cannot wrap round."""
     return (members * (2**bits - 1)).bit_length()
+
+
+def measure() -> Rates:
+    """The rates of one core of this machine."""
+    cohort, levels = Cohort(1, PARAMETER_BITS, 0), np.zeros(2**18, np.uint64)
+    masking = 4 * len(levels) * calls_per_second(lambda: cohort.mask(0, levels))
+    return Rates(masking, 4 * len(levels) * calls_per_second(lambda: levels + levels), masking)
 
 
 class Cohort:

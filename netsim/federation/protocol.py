@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
 from netsim import codecs
+from netsim.codecs import masks
 from netsim.errors import InputError, suggest
 from netsim.federation.processes import Process
 from netsim.federation.work import Work
@@ -264,9 +265,18 @@ class Encryption(Settings):
                 f'the coordinator has to add the models, and `{self.encryption}` has no sum; use "masks"'
             )
 
+    def measure_rates(self) -> codecs.Rates:
+        """Those of one core of this machine."""
+        return self.scheme.measure() if self.scheme else masks.measure()
+
+    @property
+    def fewest_masked(self) -> int:
+        """The models that must be in a masked sum."""
+        return 2
+
     def check_masks(self, asked: int, is_member: bool, who: str = "a round") -> None:
         """`is_member` says whether the site that collects has data too."""
-        if self.encryption == "masks" and asked < 2 + is_member:
+        if self.encryption == "masks" and self.fewest_masked > 1 and asked < 2 + is_member:
             raise InputError(
                 f"protocol.encryption: masks hide a model only in a sum with another that the collector does not "
                 f"know, so they need {2 + is_member} agencies, and {who} asks {asked}"

@@ -49,7 +49,7 @@ class Record:
         self.iterations: list[int] = []  # of consensus, for every batch, evaluated or not
         self.samples_trained = 0
         self.snapshots = 0
-        self.skipped_rounds = 0  # that nobody answered
+        self.skipped_rounds = 0  # that asked some, and had too few answers
         self.latest: Snapshot | None = None
         self.reached: Row | None = None
         self.used_to_target: Usage | None = None
@@ -76,7 +76,7 @@ class Record:
         row |= {"time_s": self._simulation.env.now, "bytes_sent": self._simulation.bytes_sent}
         if self._samples:
             row["passes"] = self.samples_trained / self._samples
-        self.skipped_rounds += row.get("answers") == 0
+        self.skipped_rounds += row.get("answers") == 0 and row.get("asked") != 0
         if "iterations" in row:
             self.iterations.append(row["iterations"])
         self._turns.append(turn)

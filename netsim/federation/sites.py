@@ -1,8 +1,5 @@
 """A site: a node that holds data and values, trains and sends. Here each operation is charged for."""
 
-import random
-import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from functools import partial
@@ -21,6 +18,7 @@ from netsim.federation.transfers import Transfers
 from netsim.federation.values import KINDS, Value, arrive, expect, versions
 from netsim.federation.work import Work
 from netsim.fingerprints import fingerprint
+from netsim.seeds import GLOBAL_GENERATORS, generator_states
 
 _A_SITE = "a site, such as fed.site(name)"
 _OWN_GENERATOR = "To draw random numbers, pass each call a seed of its own, for np.random.default_rng(seed)"
@@ -249,16 +247,12 @@ def read(run: Runtime, function: Callable[..., Any], given: list[Value], paramet
 
 def _call(function: Callable[..., Any], parameters: dict[str, Any], *vectors: np.ndarray) -> Any:
     """A run that already knows the result skips the call, so the call must leave no trace."""
-    # Dask's threads share torch's generator with each other's training.
-    torch = sys.modules.get("torch") if threading.current_thread() is threading.main_thread() else None
-
-    def traces() -> object:
-        _, keys, *rest = np.random.get_state()
-        generators = random.getstate(), bytes(keys), rest, torch and bytes(torch.get_rng_state().numpy())  # type: ignore[arg-type]
-        return _key_of(function, parameters), generators
-
-    before, result = traces(), function(*vectors, **parameters)
-    if traces() != before:
+    with GLOBAL_GENERATORS:
+        before = _key_of(function, parameters), *generator_states()
+        result = function(*vectors, **parameters)
+        after = _key_of(function, parameters), *generator_states()
+    # Torch has no state before its import, which the function may be the first to make.
+    if any(old and old != new for old, new in zip(before, after, strict=True)):
         raise ValueError(f"the function changed something outside itself. {_OWN_GENERATOR}")
     return result
 

@@ -42,14 +42,6 @@ PROTOCOLS: dict[str, type[ProtocolSettings]] = {
         Flower,
     )
 }
-_NOT_ENCRYPTED = {
-    "centralized": "the coordinator trains on the data, so it has to read it",
-    "movement": "the model passes from agency to agency, and nothing is added at the coordinator",
-    "buffered": "the coordinator scales each difference by its staleness, and it may only add ciphertexts",
-    "consensus": "there is no coordinator to hide the models from",
-    "gossip": "there is no coordinator to hide the models from",
-    "local": "nothing is sent",
-}
 _PEERS = "all-reduce consensus gossip"
 _ALONE = "centralized local"
 # Why some protocols lack some keys. Any other key that a protocol lacks is simply unknown to it.
@@ -81,9 +73,14 @@ _REASONS = [
 
 
 def takes_key(name: Any, key: str) -> bool:
-    """Whether the protocol of this name has such a key. A user's own protocol takes any."""
+    """Whether a key that is set for all protocols reaches the one of this name. A user's own takes any.
+
+    `privacy` reaches every rival, so that one which cannot give it is refused, and does not win without it.
+    """
     kind = PROTOCOLS.get(keyword(name)) if isinstance(name, str) else None
-    return kind is None or key in kind.model_fields
+    if kind is None or key in kind.model_fields:
+        return True
+    return key == "privacy" and not (kind.baseline or kind.pooled)
 
 
 def _named(table: Any) -> Any:
@@ -97,10 +94,10 @@ def _named(table: Any) -> Any:
     name = keyword(str(name))
     if name not in PROTOCOLS:
         raise ValueError(f"unknown name `{table['name']}`; {suggest(name, PROTOCOLS)}")
-    for keys, names, reason in _REASONS:
-        if name in names.split() and (key := next((key for key in keys.split() if key in table), None)):
-            raise ValueError(f"`{name}` cannot use `{key}`: {reason}")
-    return table | {"name": name}
+    lacking = {key: why for keys, names, why in _REASONS if name in names.split() for key in keys.split()}
+    if key := next((key for key in lacking if table.get(key) is not None), None):
+        raise ValueError(f"`{name}` cannot use `{key}`: {lacking[key]}")
+    return {key: value for key, value in table.items() if key not in lacking} | {"name": name}
 
 
 def _tag(table: Any) -> str:

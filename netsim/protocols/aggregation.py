@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from netsim.errors import InputError
+from netsim.errors import InputError, RunError
 from netsim.federation import Answers, ProtocolSettings, Setup, Site, Stage, Value, choice_or_function
 
 if TYPE_CHECKING:
@@ -43,7 +43,12 @@ def krum(*vectors: np.ndarray, attackers: int | None = None) -> np.ndarray:
 
 
 def _own(*vectors: np.ndarray, rule: Callable[..., Any], weights: list[float]) -> Any:
-    return rule(np.stack(vectors), np.array(weights, float))
+    merged = np.asarray(rule(np.stack(vectors), np.array(weights, float)))
+    if merged.shape != vectors[0].shape:
+        raise RunError(
+            f"protocol.aggregate must return one vector of {len(vectors[0]):,} numbers, not the shape {merged.shape}"
+        )
+    return merged
 
 
 class Aggregation(ProtocolSettings):
@@ -75,14 +80,20 @@ class Aggregation(ProtocolSettings):
             keys = {"rule": self.aggregate.load(), "weights": weights}
         return site.map(rule, *models, kind="model", samples=sum(weights), **keys)
 
+    @property
+    def fewest_merged(self) -> int:
+        """With fewer models, the good ones would not outnumber the bad."""
+        is_robust = isinstance(self.aggregate, str) and self.aggregate != "mean"
+        return 2 * (self.attackers or 0) + 3 if is_robust else 1
+
     def merged_at_once(self, setup: Setup) -> int:
+        """The models that the rule can count on."""
         return self.at_once(len(setup.trainers))
 
     def check(self, setup: Setup, stage: Stage, timing_only: bool) -> None:
         super().check(setup, stage, timing_only)
-        needed, merged = 2 * (self.attackers or 0) + 3, self.merged_at_once(setup)
-        if isinstance(self.aggregate, str) and self.aggregate != "mean" and merged < needed:
+        if (needed := self.fewest_merged) > 1 and (merged := self.merged_at_once(setup)) < needed:
             raise InputError(
                 f"protocol.aggregate = {self.aggregate} needs at least {needed:,} models to tell the bad from "
-                f"the good, and here it gets {merged:,}"
+                f"the good, and here it waits for only {merged:,}"
             )

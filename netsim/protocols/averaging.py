@@ -1,5 +1,6 @@
 """Federated averaging (McMahan et al. 2017), as the steps that its variants change."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -40,8 +41,6 @@ else:
 class FederatedAveraging:
     """Between a `server` and its `members`, which by default are the coordinator and all the agencies."""
 
-    fewest_masked = 2
-
     def __init__(
         self, fed: Federation, settings: Any, server: Site | None = None, members: list[Site] | None = None
     ) -> None:
@@ -58,47 +57,63 @@ class FederatedAveraging:
             self.turn, answered = self.turn + 1, answered + answers
             fed.record(model, **self.columns(answers))
         if not answered and settings.deadline is not None:
-            who = "too few agencies answered" if settings.encryption == "masks" else "no agency answered"
+            who = "too few agencies answered" if self.fewest > 1 else "no agency answered"
             raise RunError(
                 f"{who} any round within protocol.deadline = {show(settings.deadline, 's')}; "
                 "raise it, or set `quorum` to wait for answers"
             )
 
     def round(self, model: Value, tag: str = "") -> Process:
-        """The new model, and how many answered."""
+        """The new model, and how many answers are in it."""
         fed, settings = self.fed, self.settings
         asked = yield from self.choose(tag)
         visits, began = {agency: self.visit(agency, model) for agency in asked}, fed.now
         answers = yield fed.collect(
-            visits, settings.deadline, settings.quorum, self.server, self.fewest_masked
+            visits, settings.deadline, settings.quorum, self.server, settings.fewest_masked
         )
         if self.selector:
             self.selector.learn(asked, answers, fed.now - began)
-        target = self.merge(model, answers)
-        return settings.stepped(fed, self.server, model, target) if target else model, len(answers)
+        if len(answers) < self.fewest:
+            return model, 0
+        return settings.stepped(fed, self.server, model, self.merge(model, answers)), len(answers)
+
+    @cached_property
+    def fewest(self) -> int:
+        """The answers without which a round is skipped."""
+        return (
+            self.settings.fewest_masked
+            if self.settings.encryption == "masks"
+            else self.settings.fewest_merged
+        )
 
     def start(self) -> Value:
         return self.fed.initial_model()
 
     def choose(self, tag: str) -> Process:
         fed, settings, members = self.fed, self.settings, self.members or self.fed.agencies
-        if settings.fraction < 1 or self.selector:
-            needed = settings.quorum or (settings.deadline is None)
-            if needed and settings.encryption == "masks":
-                needed = max(needed, self.fewest_masked + (self.server in members))
-            yield from until_up(fed, needed, members)
-        if self.selector:
-            return self.selector.choose(members, settings.fraction, tag)
-        return fed.sample(settings.fraction, members, tag)
+        waits = settings.quorum or settings.deadline is None
+        if waits and (settings.fraction < 1 or self.selector):
+            yield from until_up(fed, self.needed(members), members)
+        if not self.selector:
+            return fed.sample(settings.fraction, members, tag)
+        chosen = self.selector.choose(members, settings.fraction, tag)
+        if waits and len(chosen) < (needed := self.needed(chosen)):
+            raise RunError(f"protocol.select chose {len(chosen):,}, and a round needs {needed:,} answers")
+        return chosen
+
+    def needed(self, asked: list[Site]) -> int:
+        """The answers that a round waits for. Under masks, the server's own hides no other from it."""
+        own = self.settings.encryption == "masks" and self.server in asked
+        return max(self.settings.quorum or 0, self.fewest + own)
 
     def visit(self, agency: Site, model: Value) -> Process:
         """What the agency is to upload."""
         yield self.server.send(agency, model, False)
         return (yield self.settings.train(agency, model, self.local))
 
-    def merge(self, model: Value, answers: Answers) -> Value | None:
-        """Where the answers would take the model, if anywhere."""
-        return self.settings.merged(self.server, answers) if answers else None
+    def merge(self, model: Value, answers: Answers) -> Value:
+        """Where the answers would take the model."""
+        return self.settings.merged(self.server, answers)
 
     def columns(self, answers: int) -> dict[str, Any]:
         return {} if self.settings.deadline is None else {"answers": answers}
@@ -110,7 +125,7 @@ class Averaging(Encryption, Compression, Exchange, LocalTraining, ServerOptimize
     rounds: Rounds = 10
     """The number of rounds."""
     deadline: Duration | None = None
-    """A round closes this long after it began. With no answer and no `quorum`, it is skipped."""
+    """A round closes this long after it began. With too few answers and no `quorum`, it is skipped."""
     quorum: Count | None = None
     """The answers that a round waits for, even past its deadline. With no deadline it closes on them."""
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -124,6 +139,10 @@ class Averaging(Encryption, Compression, Exchange, LocalTraining, ServerOptimize
             raise ValueError("`oort` chooses some of the agencies, so it needs a `fraction` below 1")
         self.require_sums()
         return self
+
+    @property
+    def fewest_merged(self) -> int:
+        return 1
 
     def selector(self, fed: Federation) -> Selector | None:
         if self.select == "random":
@@ -146,6 +165,10 @@ class Averaging(Encryption, Compression, Exchange, LocalTraining, ServerOptimize
     def asked(self, setup: Setup) -> int:
         """How many a round of the coordinator's asks."""
         return self.at_once(len(setup.layout.agencies if self.exchange else setup.trainers))
+
+    def awaited(self, setup: Setup) -> int:
+        """How many answers it is content with."""
+        return self.quorum or self.asked(setup)
 
     def estimate_work(self, setup: Setup, stage: Stage) -> Workload:
         keys = Workload(messages=7, jobs=1) if self.encryption == "masks" else Workload()

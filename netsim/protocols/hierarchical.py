@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag
 
@@ -24,17 +24,16 @@ class Hierarchy(FederatedAveraging):
     """The coordinator's agencies are the leaders, and a leader's training is its group's rounds."""
 
     def __init__(self, fed: Federation, settings: "Hierarchical") -> None:
-        super().__init__(fed, settings.model_copy(update={"fraction": 1, "select": "random"}))
-        own: dict[str, Any] = {"server_optimizer": "sgd", "server_learning_rate": None}
-        own |= {"deadline": settings.group_deadline, "quorum": None if settings.group_deadline is None else 1}
-        self.in_a_group = settings.model_copy(update=own)
+        super().__init__(fed, settings.tier(settings.asked(fed.setup), fraction=1, select="random"))
+        self.whole, self.groups = settings, dict[Site, FederatedAveraging]()
 
     def start(self) -> Value:
-        fed, self.groups = self.fed, dict[Site, FederatedAveraging]()
-        for names in self.settings.named_groups(fed.setup):
+        fed = self.fed
+        for names in self.whole.named_groups(fed.setup):
             sites = list(map(fed.site, names))
             if members := [site for site in sites if site.samples]:
-                self.groups[sites[0]] = FederatedAveraging(fed, self.in_a_group, sites[0], members)
+                settings = self.whole.in_a_group(len(members))
+                self.groups[sites[0]] = FederatedAveraging(fed, settings, sites[0], members)
         self.members = list(self.groups)
         return super().start()
 
@@ -58,7 +57,7 @@ class Hierarchical(Aggregation, Averaging, Proximal):
     group_rounds: Rounds = 1
     """A group's rounds in each of the coordinator's."""
     group_deadline: Duration | None = None
-    """A group's round closes this long after it began, or at its first answer if that is later."""
+    """A group's round closes this long after it began, or when it has enough answers if that is later."""
 
     def named_groups(self, setup: Setup) -> list[list[str]]:
         if isinstance(self.groups, list):
@@ -76,8 +75,20 @@ class Hierarchical(Aggregation, Averaging, Proximal):
         return sum(not setup.trainers.keys().isdisjoint(names) for names in self.named_groups(setup))
 
     def merged_at_once(self, setup: Setup) -> int:
-        """In the wider of the two tiers."""
-        return max(self.asked(setup), self.at_once(max(map(len, self.named_groups(setup)))))
+        """At the coordinator; or, if there are too few groups for the rule, in the smallest of them."""
+        if self.asked(setup) >= self.fewest_merged:
+            return self.awaited(setup)
+        sizes = (sum(name in setup.trainers for name in names) for names in self.named_groups(setup))
+        return max(self.asked(setup), self.at_once(min(filter(None, sizes), default=0)))
+
+    def tier(self, merged: int, **keys: Any) -> Self:
+        """The settings of a tier that merges so many. If that is too few for the rule, it takes their mean."""
+        return self.model_copy(update=keys | ({"aggregate": "mean"} if merged < self.fewest_merged else {}))
+
+    def in_a_group(self, members: int) -> Self:
+        group = self.tier(self.at_once(members), server_optimizer="sgd", server_learning_rate=None)
+        quorum = None if self.group_deadline is None else group.fewest_merged
+        return group.model_copy(update={"deadline": self.group_deadline, "quorum": quorum})
 
     def run(self, fed: Federation) -> Process:
         return Hierarchy(fed, self).run()

@@ -28,8 +28,7 @@ class Privacy(Settings):
 
 
 class PrivateAveraging(FederatedAveraging):
-    # To drop the round of a lone agency would let its presence decide whether another counts.
-    fewest_masked = 1
+    fewest = 0  # a round with no answer gets its noise too
 
     def __init__(self, fed: Federation, settings: Any) -> None:
         super().__init__(fed, settings)
@@ -69,7 +68,7 @@ class PrivateAveraging(FederatedAveraging):
 
     def columns(self, answers: int) -> dict[str, Any]:
         rounds = [*self.earlier, (self.settings.fraction, self.privacy.noise, self.turn)]
-        return {"answers": answers, "epsilon": epsilon(rounds, self.privacy.delta)}
+        return {"asked": self.asked, "answers": answers, "epsilon": epsilon(rounds, self.privacy.delta)}
 
     def clipped(self, site: Site, update: Value, model: Value, noise_share: float) -> Value:
         keys = self.noise(site, noise_share, "share") | {"clip": self.privacy.clip}

@@ -29,9 +29,7 @@ class ControlledAveraging(FederatedAveraging):
         keys: dict = {"kind": "state", "length": control.length, "rates": rates}
         return update, agency.map(_control_change, update, model, control, **keys)
 
-    def merge(self, model: Value, answers: Answers) -> Value | None:
-        if not answers:
-            return None
+    def merge(self, model: Value, answers: Answers) -> Value:
         # Only now, so that the server's control stays the mean of theirs whoever drops out.
         for agency, (_, change) in answers.items():
             agency.state["control"] = agency.combine([agency.state["control"], change], [1, 1])

@@ -24,6 +24,14 @@ class Synchronized(Aggregation, Averaging, Proximal):
             refuse_leaks(self)
         return self
 
+    @property
+    def fewest_masked(self) -> int:
+        # To drop the round of a lone agency would let its presence decide whether another counts.
+        return 1 if self.privacy else super().fewest_masked
+
+    def merged_at_once(self, setup: Setup) -> int:
+        return self.awaited(setup)
+
     def run(self, fed: Federation) -> Process:
         return (PrivateAveraging if self.privacy else FederatedAveraging)(fed, self).run()
 

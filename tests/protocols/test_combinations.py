@@ -98,7 +98,10 @@ def test_any_of_them_outlasts_random_outages_and_hands_its_model_on(seed, protoc
         (PRIVATE | {"name": "scaffold"}, "give each agency's gradient away"),
         ({"aggregate": "krum", "attackers": 1}, "at least 5 models"),
         ({"aggregate": "median", "name": "buffered"}, "at least 3 models"),
-        ({"aggregate": "median", "name": "hierarchical", "groups": 2}, "here it gets 2"),
+        ({"aggregate": "median", "name": "hierarchical", "groups": 2}, "waits for only 2"),
+        ({"aggregate": "krum", "name": "hierarchical", "groups": 3, "quorum": 2}, "waits for only 2"),
+        ({"aggregate": "krum", "quorum": 2}, "waits for only 2"),
+        ({"aggregate": "krum", "name": "hierarchical", "groups": [["a1", "a2", "a3"], ["a4"]]}, "only 2"),
         ({"aggregate": "medain"}, "did you mean `median`"),
         ({"trim": 0.1}, "applies only to"),
         ({"server_momentum": 0.5}, "needs a `server_optimizer`"),
@@ -116,6 +119,18 @@ def test_any_of_them_outlasts_random_outages_and_hands_its_model_on(seed, protoc
 def test_what_makes_no_sense_is_refused(declared, keys, words):
     with pytest.raises(netsim.InputError, match=words):
         read_study(declared({"name": "synchronized"} | keys, 4))
+
+
+def test_privacy_that_is_set_for_all_cases_passes_over_no_rival(declared):
+    def study(name, privacy):
+        cases = [{"label": "ours"}, {"label": "other", "protocol": {"name": name}}]
+        scenario = declared({"name": "synchronized"}, sweep={"case": cases})
+        return netsim.run(scenario, overrides={"protocol.privacy": privacy}).summary
+
+    with pytest.raises(netsim.InputError, match="`buffered` cannot use `privacy`"):
+        study("buffered", PRIVATE["privacy"])
+    assert list(study("centralized", PRIVATE["privacy"]).epsilon.notna()) == [True, False]
+    assert set(study("buffered", None).status) == {"done"}
 
 
 def test_what_the_model_or_its_training_rules_out_is_refused(small, batch_norm):

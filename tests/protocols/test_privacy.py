@@ -7,7 +7,7 @@ import pytest
 
 import netsim
 from netsim.codecs import masks, scheme
-from netsim.protocols import epsilon
+from netsim.protocols import Synchronized, epsilon
 
 MASKED = {"name": "synchronized", "rounds": 1, "encryption": "masks"}
 PRIVATE = {"name": "synchronized", "rounds": 1, "privacy": {"clip": 1.0, "noise": 1.0}}
@@ -113,6 +113,7 @@ def test_changes_are_clipped_and_count_equally(tiny, keys):
         ("masks", 1, 0),
         ("masks", 1, 3),
         ("masks", 0.5, 0),
+        ("masks", 0.125, 0),
     ],
 )
 def test_the_noise_is_whole_whoever_takes_part(small, encryption, fraction, dropouts):
@@ -135,6 +136,16 @@ def test_epsilon_is_the_published_one_under_poisson_sampling(declared):
     # Binomial among the 50 that are up: none stands in for one that is out.
     answers = results.metrics.answers
     assert (answers.mean(), answers.var()) == (pytest.approx(5, abs=0.7), pytest.approx(4.5, abs=1.8))
+
+
+def test_an_empty_draw_is_no_skipped_round(declared):
+    results = netsim.run(declared(PRIVATE | {"rounds": 20, "fraction": 0.1}, 3))
+    assert 0 in set(results.metrics.asked) and "skipped_rounds" not in results.summary
+
+
+def test_the_rates_of_masks_are_measured(monkeypatch):
+    monkeypatch.setattr(masks, "calls_per_second", lambda work: len(work()) / 2**18 * 100)
+    assert Synchronized(**MASKED).measure_rates() == (100 * 2**20,) * 3
 
 
 def test_epsilon_adds_up_over_stages(declared):

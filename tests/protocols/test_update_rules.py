@@ -105,6 +105,47 @@ def test_each_rule_merges_the_agencies_models(tiny):
     close(tiny.final(buffered, **same), np.median(models, axis=0))
 
 
+def test_an_own_rule_must_return_one_model(tiny):
+    results = tiny.run({"name": "one-shot", "aggregate": lambda vectors, weights: vectors})
+    assert "aggregate must return one vector of 7 numbers, not the shape (5, 7)" in results.summary.reason[0]
+
+
+def test_a_tier_that_is_too_narrow_for_a_robust_rule_takes_the_mean(tiny):
+    def final(*groups, **keys):
+        tiers = {"name": "hierarchical", "groups": groups, "rounds": 1, "aggregate": "median"}
+        return tiny.final(tiers | keys)
+
+    pairs = [["a1", "a2"], ["a3", "a4"], ["a5"]]
+    close(final(*pairs), np.median([tiny.round(tiny.start, 1, names) for names in pairs], axis=0))
+    # By 0.11 s only the leader has answered, and the group waits for the next two.
+    quickest = np.median([tiny.train(name, tiny.start) for name in ("a1", "a2", "a5")], axis=0)
+    close(final(list(tiny.names), group_deadline="0.11 s"), quickest)
+
+
+def test_krum_drops_neither_of_two_groups(small):
+    def final(**keys):
+        protocol = {"name": "hierarchical", "groups": 2, "rounds": 1, "aggregate": "krum"} | keys
+        return max(netsim.run(small(protocol, 6)).model().values(), key=np.size)
+
+    def krum_then_mean(vectors, weights):
+        return krum(*vectors) if len(vectors) == 3 else np.average(vectors, 0, weights)
+
+    close(final(), final(aggregate=krum_then_mean))
+
+
+def test_a_robust_rule_never_merges_two(declared):
+    def run(**keys):
+        outages = [{"agency": name, "start": "0 s", "duration": "15 s"} for name in ("a1", "a2")]
+        protocol = {"name": "synchronized", "rounds": 2, "local_epochs": 1, "aggregate": "median"} | keys
+        return netsim.run(declared(protocol, 4, outage=outages, network={"bandwidth": "8 Gbit/s"}))
+
+    assert list(run(deadline="10 s").metrics.answers) == [0, 4]
+    assert list(run(fraction=0.75).metrics.time_s) == pytest.approx([17, 19], abs=0.1)
+    assert "too few agencies answered" in run(deadline="5 s").summary.reason[0]
+    two = run(select=lambda candidates, count, random: candidates[:2])
+    assert "chose 2, and a round needs 3" in two.summary.reason[0]
+
+
 def test_a_bad_site_reverses_and_magnifies_its_change(tiny):
     models = {name: tiny.train(name, tiny.start) for name in tiny.names}
     models["a2"] = tiny.start - 10 * (models["a2"] - tiny.start)

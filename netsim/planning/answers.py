@@ -136,7 +136,7 @@ def behind(option: Option) -> Iterator[str]:
             f"{100 * share:g}% of all seeds should do no worse than the bad case."
         )
         if seeds[0] in option.missed and not option.misses:
-            yield f"Seed {seeds[0]}, the scenario's own, is one that misses: {option.results[seeds[0]].note}."
+            yield f"Seed {seeds[0]}, the scenario's own, is one that misses ({option.results[seeds[0]].note})."
 
 
 def shortfall(option: Option, lead: str) -> list[str]:
@@ -144,8 +144,8 @@ def shortfall(option: Option, lead: str) -> list[str]:
     seed, why = worst(option)
     count, missed = len(option.results), len(option.missed)
     if not _several(option):
-        return [f"{lead}, the run misses its goal: {why}."]
-    sentences = [f"{lead}, {missed:,} of {count:,} seeds miss the goal, such as seed {seed}: {why}."]
+        return [f"{lead}, the run misses its goal ({why})."]
+    sentences = [f"{lead}, {missed:,} of {count:,} seeds miss the goal, such as seed {seed} ({why})."]
     if (most := supported(count, missed)) >= 0.1:
         close = ", and more plan.seeds may allow more" * (1 - missed / count > option.trials.confidence)
         sentences.append(f"Those seeds allow plan.confidence = {most:g}{close}.")

@@ -77,7 +77,9 @@ def least_bandwidth(trials: Trials) -> Plan:
     sentences = [f"{best.name} {where} is the least that will {goal}.", figures(best)]
     below = next((tried[r] for r in sorted(tried, reverse=True) if r < rate and tried[r].misses), best)
     if below.fails:
-        sentences.append(f"At {below.name} the run misses its goal: {worst(below)[1]}.")
+        sentences.append(f"At {below.name} the run misses its goal ({worst(below)[1]}).")
+    if replaced := [name for name, value in others.items() if value is None]:
+        sentences.append(f"That rate is for both directions, in place of {' and '.join(replaced)}.")
     return result([*sentences, *behind(best)], rate)
 
 

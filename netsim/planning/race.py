@@ -1,7 +1,6 @@
 """The best of several options, with few seeds spent on those that are clearly behind."""
 
 import math
-from statistics import median
 
 from netsim.errors import some
 from netsim.planning.answers import Plan, aim, answer, behind, conditions, figures, how_often, shortfall
@@ -50,8 +49,7 @@ class Race:
         sentences = [str(unbeaten) if none else f"{lead.replace('{}', best.name)}.", figures(best), *aside]
         if trials.target is not None:
             sentences.append(f"Those figures are to {aim(trials)}.")
-        peers = (other for other in ranking if other is not best and _rank(other)[:2] == _rank(best)[:2])
-        if not none and (close := [other.name for other in peers if median(_ratios(other, best)) <= _CLOSE]):
+        if not none and (close := [other.name for other in ranking if _is_level(other, best)]):
             sentences.append(f"Within 1% of that: {some(close)}.")
         if best.remark:
             sentences.append(f"It {best.remark}.")
@@ -92,6 +90,13 @@ def _ratios(option: Option, other: Option) -> list[float]:
     """Of their times, seed by seed. `other` has run them all."""
     pairs = ((trial.time_s, other.results[seed].time_s) for seed, trial in option.results.items())
     return [1.0 if a == b else _rounded(a / b) if b else math.inf for a, b in pairs]
+
+
+def _is_level(option: Option, best: Option) -> bool:
+    """In the figures that the answer gives. One that was dropped after a few seeds has no bad case, so it is not."""
+    pairs = (option.typical(), best.typical()), (option.bad(), best.bad())
+    rival = option is not best and _rank(option)[:2] == _rank(best)[:2]
+    return rival and all(math.isclose(*pair, rel_tol=_CLOSE - 1) for pair in pairs)
 
 
 def _is_behind(option: Option, leader: Option) -> bool:

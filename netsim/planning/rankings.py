@@ -53,7 +53,7 @@ def best_upgrade(trials: Trials) -> Plan:
         name: {"upgrade": [*earlier, things[name] | {"factor": factor}]} for name in _few(list(things))
     }
     return _race(trials, "as it is", choices).answer(
-        f"The upgrade that helps most is {{}}, made {factor:g} times as fast",
+        f"The upgrade that helps most is {{}}, made {'twice' if factor == 2 else f'{factor:g} times'} as fast",
         unbeaten="No single upgrade helps: the pace is set by something else, or by several things at once.",
     )
 

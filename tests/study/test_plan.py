@@ -211,6 +211,29 @@ def test_a_choice_that_wins_by_chance_is_not_advised(declared):
     assert any("Too close to call" in str(plan) for plan in plans)
 
 
+@pytest.mark.parametrize("find", ["coordinator", "upgrade"])
+def test_a_choice_that_is_level_only_in_most_seeds_is_not_called_as_good(declared, find):
+    network = IDEAL | {"bandwidth": {"low": "1 Mbit/s", "high": "20 Mbit/s"}}
+    plan = netsim.plan(declared(ROUNDS | {"rounds": 1}, 4, network=network, plan={"find": find}))
+    times = plan.trials.set_index("choice").time_s
+    level = "".join(sentence for sentence in plan.sentences if sentence.startswith("Within 1%"))
+    far = times.index[times > 1.02 * times[plan.best or "as it is"]]
+    assert len(far) and not any(choice in level for choice in far)
+
+
+def test_equal_choices_are_called_as_good(declared):
+    plan = netsim.plan(
+        declared(ROUNDS, 3, network=IDEAL | {"topology": "ring"}, plan={"find": "coordinator"})
+    )
+    assert "Within 1% of that: a2, a3." in plan.sentences
+
+
+def test_a_rate_that_replaces_another_says_so(declared):
+    plan = netsim.plan(declared(ROUNDS, network=IDEAL | {"uplink": "1 Mbit/s"}, plan={"within": "40 s"}))
+    assert plan.best == 8e6
+    assert "That rate is for both directions, in place of network.uplink." in plan.sentences
+
+
 def test_utilisation_as_a_goal(declared):
     # Two seconds of training in a round leave half a second for the model's two trips.
     plan = netsim.plan(declared(ROUNDS, network=IDEAL, plan={"utilisation": 0.8}))

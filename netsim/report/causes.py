@@ -10,7 +10,7 @@ from netsim.errors import counted
 from netsim.units import show
 
 from .comparison import BROKEN, Comparison
-from .critical_path import activity, critical_path, foreground, merged, outages, seconds_out
+from .critical_path import activity, critical_path, foreground, merged, outages, seconds_cut_off, seconds_out
 from .wording import listed, named, quoted, share
 
 
@@ -22,7 +22,7 @@ class _Words(NamedTuple):
     relief: str = "without {it}"
 
 
-_TWICE_AS_FAST = "with {it} twice as fast"
+_TWICE_AS_FAST, _NO_LIMIT = "with {it} twice as fast", "with no limit on {it}"
 _WORDS = {
     "traffic": _Words("background traffic", "without it"),
     "outage": _Words("outages", "with no outage at all", ("outage", "outages")),
@@ -43,6 +43,16 @@ _WORDS = {
     "jitter": _Words("jitter", "with no jitter anywhere", ("jitter", "jitter")),
     "overhead": _Words("each message's overhead", "with half the network.overhead"),
     "network": _Words("the network", "with a perfect network", ("link", "links"), "with {it} perfect"),
+    "late machines": _Words(
+        "the machines that miss the deadline", "with no limit on them", ("machine", "machines"), _NO_LIMIT
+    ),
+    "late sites": _Words(
+        "the sites that miss the deadline",
+        "with no limit on their links and machines",
+        ("link and machine", "links and machines"),
+        "with no limit on them",
+    ),
+    "both": _Words("", "with both twice as fast", relief="with both twice as fast"),
     "runtime": _Words("Flower itself", 'with runtime = "none"'),
     "encryption": _Words("encryption", "with encrypting, adding and decrypting twice as fast"),
     "batches": _Words("the data to arrive", "with half the protocol.batch_interval"),
@@ -82,6 +92,8 @@ class Cause(NamedTuple):
     """What each suspect goes by: one site, or two nodes."""
     links: Sequence[Sequence[str]] = ()
     unlimited_s: float = math.nan
+    parts: Sequence[Mapping[str, Any]] = ()
+    """The kinds, and any suspects, of two causes that hide each other."""
 
     @property
     def nodes(self) -> list[str]:
@@ -89,6 +101,10 @@ class Cause(NamedTuple):
 
     @property
     def suspects(self) -> str:
+        if self.parts:
+            return " and ".join(Cause(share=0, all_s=0, **part).suspects for part in self.parts) + " at once"
+        if not self.ends:
+            return _WORDS[self.kind].everything
         one, several = _WORDS[self.kind].nouns
         if len(self.ends) > 1:
             return f"the {several} of {named(('–'.join(ends) for ends in self.ends), 4)}"
@@ -105,16 +121,20 @@ class Waiting(NamedTuple):
 
     def subject(self, cause: Cause) -> str:
         everything = _WORDS[cause.kind].everything
-        if not cause.ends:
-            return everything
+        if cause.parts or not cause.ends:
+            return cause.suspects
         most = self.own_s - cause.time_s >= (self.own_s - cause.all_s) / 2
         suspects = cause.suspects if most else cause.suspects.replace(f"{everything} of", "those of", 1)
         return suspects if most else f"{everything}, above all {suspects}"
 
     def headline(self) -> str:
         """For a figure's title."""
-        names = [cause.suspects if cause.ends else _WORDS[cause.kind].everything for cause in self.causes[1:]]
-        return "waited for " + ", then ".join([self.subject(self.causes[0]), *names]) if self.causes else ""
+        names = [*map(self.subject, self.causes[:1]), *(cause.suspects for cause in self.causes[1:])]
+        return f"{self.waited} for {', then '.join(names)}" if names else ""
+
+    @property
+    def waited(self) -> str:
+        return "at first waited" if self.span.get("atypical") else "waited"
 
     def proof(self, cause: Cause) -> str:
         words, own = _WORDS[cause.kind], show(self.own_s, "s")
@@ -126,7 +146,7 @@ class Waiting(NamedTuple):
         ]
         if cause.unlimited_s < 0.9 * cause.time_s:
             parts.append(f"with no limit on {it}, {show(cause.unlimited_s, 's')}")
-        elif self.own_s - cause.all_s > 1.5 * (self.own_s - cause.time_s):
+        elif not cause.parts and self.own_s - cause.all_s > 1.5 * (self.own_s - cause.time_s):
             parts.append(f"{words.relieved}, {show(cause.all_s, 's')}")
         return "; ".join(parts)
 
@@ -157,14 +177,14 @@ def waited_for(study: Comparison, run: int, subject: str) -> list[str]:
     sentences = []
     for rank, cause in enumerate(found.causes):
         how_much = "mostly" if cause.share > 0.5 else "partly" if cause.share > 0.1 else "a little"
-        lead = "In the network it waited" if rank else f"{subject} waited {how_much}"
+        lead = f"In the network it {found.waited}" if rank else f"{subject} {found.waited} {how_much}"
         sentences.append(f"{lead} for {found.subject(cause)}: {found.proof(cause)}.")
         if run == study.featured["run"] and not rank:
             sentences[0] += _of_the_link(study, found, cause)
     if (perfect := found.span.get("perfect_network_s")) is not None:
-        lead = (
-            "Nothing in the network matters" if sentences else f"{subject} waited for nothing in the network"
-        )
+        lead = f"{'It' if sentences else subject} {found.waited} for nothing in the network"
+        if sentences and not found.span.get("atypical"):
+            lead = "Nothing in the network matters"
         would = f"{would_take(found.span, perfect)}, against {show(found.own_s, 's')}"
         sentences.append(f"{lead}: with a perfect one, {would}.")
     return sentences
@@ -201,6 +221,7 @@ def time_shares(study: Comparison, run: int) -> str:
     if not stopped.empty:
         whose = _owned(stopped["node"].iloc[0], "outage") if stopped["node"].nunique() == 1 else "outages"
         seconds[whose] = stopped["seconds"].sum()
+    seconds["waiting for work that was cut off"] = seconds_cut_off(events, path, until)
     seconds["standing idle"] = until - seconds.sum()
     shares = (seconds[seconds >= 0.005 * until] / until).sort_values(ascending=False, kind="stable")
     return listed(f"{what} ({share(part)})" for what, part in shares.items())

@@ -40,6 +40,12 @@ def metrics_of(points: pd.DataFrame) -> list[Metric]:
     return list(dict.fromkeys(filter(None, points["metric"])))
 
 
+def unequal_work(points: pd.DataFrame) -> bool:
+    """Whether, with no score to judge them by, rivals make clearly different passes over the data."""
+    passes = points.groupby("setting")["passes"]
+    return not has(points, "quality") and bool((passes.max() > 1.1 * passes.min()).any())
+
+
 def setbacks(point: Any) -> str:
     """What kept a point from having a time, such as `not reached` or `1 of 3 diverged`. Or empty."""
     counts = {"not reached": point["missed"], "diverged": point["diverged"], "failed": point["failed"]}

@@ -45,6 +45,12 @@ def critical_path(events: pd.DataFrame, until: float) -> pd.DataFrame:
     return events.iloc[path]
 
 
+def seconds_cut_off(events: pd.DataFrame, path: pd.DataFrame, until: float) -> float:
+    """Of the gaps in a critical path, those that end when something is cancelled, as at a deadline."""
+    starts, ends = np.r_[path["end_s"], 0], np.r_[until, path["start_s"]]
+    return float((ends - starts)[np.isin(ends, events["end_s"][events["status"] == "cancelled"])].sum())
+
+
 def merged(rows: pd.DataFrame) -> np.ndarray:
     """The union of the rows' intervals, as (start, length) pairs."""
     rows = rows.sort_values("start_s")

@@ -13,7 +13,7 @@ from .figures.batches import disagreement, per_batch
 from .figures.learning import class_accuracy, learning_curves, step_units
 from .figures.speedups import AGENCIES, audit_waterfall, n_key, speedup_curves
 from .figures.sweeps import final_accuracy, map_keys, time_to_target, winner_map
-from .figures.timelines import MOST_ROWS, legible_span, timeline
+from .figures.timelines import MOST_ROWS, legible_span, nearly_all, timeline
 from .figures.utilisation import network_map
 from .keys import DATA_SETS
 from .plates import Panel, Plate
@@ -269,7 +269,7 @@ def _runs(study: Comparison) -> Iterator[Plate]:
         spans = [legible_span(study, run) for run in runs]
         caption = "Sending is the upper half of a row and receiving the lower; both include latency."
         if max(spans) <= 4 * min(spans):
-            spans = [min(max(spans), 2 * min(spans))] * len(spans)
+            spans = [nearly_all(2 * min(spans), max(spans))] * len(spans)
         else:
             caption += " The runs differ so much in length that each has its own scale of time."
         sites = study.rows("sites", None)

@@ -32,7 +32,7 @@ class Key:
     @property
     def timing(self) -> bool:
         """Whether it usually changes when things happen, and not what is learned."""
-        return self.numeric and self.unit in ("bit/s", "s", "samples/s", "FLOP/s")
+        return self.numeric and "s" in (self.unit or "").split("/")
 
     def text(self, value: Any) -> str:
         return _text(value, self.unit)

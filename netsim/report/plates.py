@@ -131,6 +131,8 @@ def _share_scales(axes: list[Any]) -> None:
                 style.logarithmic(axis, low, max(highs))
         else:
             limits = [limit for axis in group for limit in axis.get_view_interval()]
+            # A panel with little range of its own has left no room for its highest marker.
+            limits.append(max(max(limits), max(highs) + 0.02 * np.ptp(limits)))
             for axis in group:
                 axis.axes.set(**{f"{axis.axis_name}lim": (min(limits), max(limits))})  # type: ignore[attr-defined]
 

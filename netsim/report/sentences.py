@@ -10,7 +10,7 @@ from netsim.errors import counted
 from netsim.units import show
 
 from .causes import time_shares, waited_for, would_take
-from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks
+from .comparison import BROKEN, Comparison, Readable, has, metrics_of, setbacks, unequal_work
 from .trends import across_the_sweep, against_centralized, enough_bandwidth
 from .verdicts import Verdict
 from .wording import estimate, listed, named, number, quality, quoted, share
@@ -87,6 +87,8 @@ def _outcome(verdict: Verdict, contenders: pd.DataFrame, target: str) -> str:
 
     def result(point: pd.Series) -> str:
         time, reached = estimate(point, "score", "s"), "" if target else quality(point)
+        if unequal_work(contenders):
+            time += f" for {number(point['passes'])} pass{'es' * (point['passes'] != 1)} over the data"
         return f"with {reached}" if budgeted else f"in {time}" + f" with {reached}" * bool(reached)
 
     if len(contenders) == 1:

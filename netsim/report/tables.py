@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .comparison import MEASURES, QUALITIES, Comparison, Readable, has, metrics_of, setbacks
+from .comparison import MEASURES, QUALITIES, Comparison, Readable, has, metrics_of, setbacks, unequal_work
 from .sentences import spread_note
 from .wording import estimate
 
@@ -50,7 +50,7 @@ def table(results: Readable) -> pd.DataFrame:
     if any(marks) and (points["ratio_high"] > 1.005 * points["ratio_low"]).any():
         add("over the fastest", "ratio", "×")
     add("bytes", "bytes_sent", "B")
-    if points["budgeted"].any():
+    if points["budgeted"].any() or unequal_work(study.contenders):
         add("passes", "passes")
     add(" / ".join(metric.noun for metric in metrics_of(points)), "quality")
     if points["guessing"].any():

@@ -22,6 +22,7 @@ MOST_POINTS = 100_000
 Key = tuple[str, ...]
 _KINDS = (
     units.BANDWIDTH,
+    units.THROUGHPUT,
     units.DURATION,
     units.SIZE,
     *units.COMPUTE_RATES,
@@ -76,13 +77,15 @@ class Choice(NamedTuple):
         return ", ".join([f"case {as_typed(self.label)}", *settings] if self.label else settings)
 
 
-def magnitude(value: Any) -> tuple[float | None, str | None]:
-    """A number or a quantity as a number and its base unit."""
+def magnitude(value: Any, held: Any = None) -> tuple[float | None, str | None]:
+    """A number or a quantity as a number and its base unit. A rate has two, so `held` is its setting's own number."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value, None
     for kind in _KINDS:
         with suppress(ValueError):
-            return units.convert(value, kind), kind.unit
+            number = units.convert(value, kind)
+            if number == held or not isinstance(held, float):
+                return number, kind.unit
     return None, None
 
 

@@ -1,15 +1,16 @@
 """What a run waited for: the thing whose relief, timed again, shortens it most.
 
 Each kind of cause is first relieved everywhere. For the one that matters most, and for the network's own, the
-most strained links or sites are then relieved alone.
+most strained links or sites are then relieved alone. Where little of the time is explained, it looks for two kinds
+that hide each other, and for sites that miss a deadline.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 from netsim.engine import Hosts, Link, Outage, RandomOutage
@@ -44,6 +45,8 @@ class Kind(NamedTuple):
     in_network: bool = True
     least: float = 0.01
     """The share of the time that the relief must save, to matter."""
+    parts: tuple["Kind", ...] = ()
+    """The kinds that it relieves together."""
 
 
 def find_causes(watch: Stopwatch, budget: Budget) -> Row:
@@ -55,8 +58,8 @@ def find_causes(watch: Stopwatch, budget: Budget) -> Row:
     for kind in search.greatest():
         causes.append(cause := {"kind": kind.name, "share": search.share(kind), "all_s": search.times[kind]})
         with suppress(Untimed):
-            search.narrow(kind, cause)
-    if _NETWORK in search.times and _NETWORK not in search.greatest():
+            (search.narrow_both if kind.parts else search.narrow)(kind, cause)
+    if _NETWORK in search.times and not any(kind.in_network for kind in search.greatest()):
         found["perfect_network_s"] = search.times[_NETWORK]
     return watch.span() | found | {"causes": causes} if causes or found else {}
 
@@ -77,6 +80,29 @@ class _Search:
                     return
         if not any(kind.in_network for kind in self.greatest()):
             self._try(_NETWORK, _perfect(self.world, None))
+        if any(getattr(stage.protocol, "deadline", None) for stage in self.world.setup.stages):
+            self._try_the_late()
+        elif sum(max(0, self.share(kind)) for kind in self.times if kind is not _NETWORK) < 0.5:
+            self._try_pairs()
+
+    def _try_the_late(self) -> None:
+        if max(map(self.share, self.times), default=0) > 0.5:
+            return
+        usage = self.watch.time(self.world, self.budget)[1]
+        late = [suspect for suspect, missed in _answers_missed(self.world, usage).items() if missed]
+        for kind in _LATE if late else ():
+            self._try(kind, kind.relieve(self.world, late))
+            self._usage = usage
+            if self.share(kind) >= kind.least:
+                return
+
+    def _try_pairs(self) -> None:
+        kinds = [kind for kind in self.times if kind.name in ("bandwidth", "latency", "compute")]
+        for parts in combinations(kinds, 2):
+            seconds = self.watch.time(_together(self.world, dict.fromkeys(parts)), self.budget)[0]
+            if seconds < 0.75 * self.watch.seconds:
+                self.times[Kind("both", parts[0].relieve, parts=parts)] = seconds
+                return
 
     def _try(self, kind: Kind, world: World) -> None:
         self.times[kind], run = self.watch.time(world, self.budget)
@@ -107,12 +133,36 @@ class _Search:
             else:
                 seconds = self.watch.time(kind.relieve(self.world, tier), self.budget)[0]
             if seconds < cause.get("time_s", 0.999 * own):
-                best, links = tier, sorted(map(list, _links_of(tier)))
-                cause |= {"time_s": seconds, "ends": [list(each.ends) for each in tier], "links": links}
+                best = tier
+                cause |= {"time_s": seconds} | _named(tier)
             if own - seconds >= (own - cause["all_s"]) / 2:
                 break
         if best and kind.name == "bandwidth":
             cause["unlimited_s"] = self.watch.time(_on_links(_unlimited)(self.world, best), self.budget)[0]
+
+    def narrow_both(self, both: Kind, cause: Row) -> None:
+        """Adds to `cause` its two `parts`, and the most strained of each if those give most of the saving."""
+        cause["parts"] = [{"kind": kind.name} for kind in both.parts]
+        tiers = {
+            kind: next(_tiers(kind.strains(self.world, self._usage)), [])
+            for kind in both.parts
+            if kind.strains
+        }
+        if all(0 < len(tier) <= _MOST_NAMED for tier in tiers.values()):
+            seconds = self.watch.time(_together(self.world, tiers), self.budget)[0]
+            if self.watch.seconds - seconds >= (self.watch.seconds - cause["all_s"]) / 2:
+                cause |= {"time_s": seconds} | _named([each for tier in tiers.values() for each in tier])
+                cause["parts"] = [{"kind": kind.name} | _named(tier) for kind, tier in tiers.items()]
+
+
+def _named(suspects: Sequence[Suspect]) -> Row:
+    return {"ends": [list(each.ends) for each in suspects], "links": sorted(map(list, _links_of(suspects)))}
+
+
+def _together(world: World, suspects: Mapping[Kind, Suspects]) -> World:
+    for kind, chosen in suspects.items():
+        world = kind.relieve(world, chosen)
+    return world
 
 
 def _tiers(strains: Strains) -> Iterator[list[Suspect]]:
@@ -180,9 +230,17 @@ def _faster_processing(world: World, suspects: Suspects) -> World:
     return world.with_layout(hosts=hosts._replace(processing=rates))
 
 
-def _faster_machines(world: World, suspects: Suspects) -> World:
-    speeds = _at_sites(world.setup.speeds, suspects, lambda speed: speed._replace(rate=2 * speed.rate))
+def _faster_machines(world: World, suspects: Suspects, factor: float = 2) -> World:
+    speeds = _at_sites(world.setup.speeds, suspects, lambda speed: speed._replace(rate=factor * speed.rate))
     return world._replace(setup=replace(world.setup, speeds=speeds))
+
+
+def _perfect_machines(world: World, suspects: Suspects) -> World:
+    return _faster_machines(world, suspects, math.inf)
+
+
+def _perfect_sites(world: World, suspects: Suspects) -> World:
+    return _perfect_machines(_perfect(world, suspects), suspects)
 
 
 def _faster_encryption(world: World, _: Suspects) -> World:
@@ -298,6 +356,10 @@ def _answers_missed(world: World, usage: Run) -> Strains:
     }
 
 
+def _machines_missed(world: World, usage: Run) -> Strains:
+    return {Suspect(each.ends): missed for each, missed in _answers_missed(world, usage).items()}
+
+
 def _seconds_computing(world: World, usage: Run) -> Strains:
     busy = usage.simulation.compute_seconds()
     return {Suspect((site,)): busy[site] for site in world.setup.speeds if busy.get(site)}
@@ -326,3 +388,7 @@ _KINDS = (
 )
 # Twice as fast may still be too slow for a deadline, so this is tried before the network is acquitted.
 _NETWORK = Kind("network", _perfect, _answers_missed, removes=1, least=0.03)
+_LATE = (
+    Kind("late machines", _perfect_machines, _machines_missed, removes=1, in_network=False, least=0.03),
+    Kind("late sites", _perfect_sites, _answers_missed, removes=1, least=0.03),
+)

@@ -33,7 +33,7 @@ def findings(study: Study, answers: Answers, results: Results) -> Row:
     runs = [run for run in compared.featured_runs if timer.is_timed(run)]
     # First, since it may fill in answers that the causes need.
     runtime = timer.runtime(runs[0]) if runs[:1] == [compared.featured["run"]] else {}
-    causes = [timer.causes(run, Budget(_BUDGET / len(runs))) for run in runs]
+    causes = [timer.causes(run, _BUDGET / len(runs)) for run in runs]
     budget = Budget(_BUDGET)
     return {
         "causes": list(filter(None, causes)),
@@ -50,9 +50,10 @@ class _Timer:
         row = self._compared.run(run)
         return row["status"] not in BROKEN and row["time_s"] > 0 and row["time_to_target_s"] != 0
 
-    def causes(self, run: int, budget: Budget) -> Row:
+    def causes(self, run: int, allowed: float) -> Row:
         watch = self._stopwatch(run)
-        watch.keep_within(watch.sent * budget.left / (_TIMINGS_FOR_A_CAUSE * watch.cost(watch.world)))
+        watch.keep_within(watch.sent * allowed / (_TIMINGS_FOR_A_CAUSE * watch.cost(watch.world)))
+        budget = Budget(max(allowed, _TIMINGS_FOR_A_CAUSE * watch.cost(watch.world) * watch.stretched))
         found, layout = find_causes(watch, budget), watch.world.setup.layout
         by_default = layout.star and self._study.points[run].scenario.network.hub_bandwidth is None
         if found and by_default and layout.coordinator not in layout.agencies:
@@ -84,22 +85,26 @@ class _Timer:
         from scipy.optimize import brentq
 
         # A time is close to a straight line in a delay, and in one over a rate.
-        straight = float if flip.key.unit == "s" else lambda rate: 1 / rate
+        straight = (lambda rate: 1 / rate) if str(flip.key.unit).endswith("/s") else float
         known = {straight(value): gap for value, gap in zip(flip.between, flip.gaps, strict=True)}
+
+        times: dict[float, float] = {}
 
         def gap(place: float) -> float:
             if place in known:
                 return known[place]
             time = partial(self._time_with, flip.key.column, f"{straight(place)!r} {flip.key.unit}", budget)
-            first, second = (fmean(map(time, self._compared.sound_runs(point))) for point in flip.points)
-            return first - second
+            times[place], second = (
+                fmean(map(time, self._compared.sound_runs(point))) for point in flip.points
+            )
+            return times[place] - second
 
         with suppress(Untimed, InputError):
-            value = straight(brentq(gap, *known, xtol=1e-300, rtol=1e-5))
-            return {
-                "runs": [int(self._compared.points["run"][point]) for point in flip.points],
-                "value": value,
-            }
+            even = brentq(gap, *known, xtol=1e-300, rtol=1e-5)
+            runs = [int(self._compared.points["run"][point]) for point in flip.points]
+            return {"runs": runs, "value": straight(even)} | (
+                {"time_s": times[even]} if even in times else {}
+            )
         return {}
 
     def _time_with(self, key: str, value: str, budget: Budget, run: int) -> float:

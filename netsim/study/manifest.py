@@ -93,7 +93,7 @@ def _assumptions(study: Study) -> list[str]:
         "Links are full duplex, and a message takes the route of least latency.": True,
         "Messages share each link max-min fairly, and arrive one path latency after their last byte is sent.": "ideal"
         in transports,
-        "The ideal transport has no headers, handshake, slow start or queues, so real TCP is slower.": "ideal"
+        "The ideal transport has no headers, handshake, slow start or queues, so real TCP is usually slower.": "ideal"
         in transports,
         "TCP is Linux's, over drop-tail queues. Messages between a pair of sites go one after another.": "tcp"
         in transports,

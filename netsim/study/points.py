@@ -30,7 +30,11 @@ TIMING_MODEL = 2
 # Tables that seldom change what is learned. This only sorts points into groups; keys decide what is shared.
 _TIMING_TABLES = ("network", "traffic", "outage", "upgrade", "costs", "output", "plan")
 _MOST_SITES_NOTED = 20
-_RATES = ("compute", "bandwidth", "uplink", "downlink", "latency", "preset", "loss", "jitter", "processing")
+_RATES = (
+    *("compute", "processing", "encrypt_rate", "add_rate", "decrypt_rate", "price_per_hour", "price_per_gb"),
+    *("bandwidth", "uplink", "downlink", "trace", "uplink_trace", "downlink_trace"),
+    *("latency", "preset", "loss", "jitter"),
+)
 
 
 @dataclass
@@ -139,7 +143,7 @@ def _add_points(study: Study, choices: list[Choice]) -> None:
                     f"`{own}` uses {own.unseen}, which netsim cannot check, so stored results are not reused"
                 )
     study.checksums |= _checksums(files | study.functions.files(), study.source.folder)
-    study.axes = _axes(choices)
+    study.axes = _axes(choices, study.points)
     sides: dict[str, set[bool]] = {}
     for point in study.points:
         sides.setdefault(point.setting, set()).add(any(p.pooled for p in point.scenario.protocols[:1]))
@@ -270,12 +274,17 @@ def _label(table: Table) -> str:
     return ", ".join([*named, *(f"{key} = {value}" for key, value in table.items() if key != "name")])
 
 
-def _axes(choices: list[Choice]) -> list[dict[str, str | None]]:
+def _axes(choices: list[Choice], points: list[Point]) -> list[dict[str, str | None]]:
     axes: dict[str, str | None] = {"case": None} if choices[0].label else {}
     for key in choices[0].axes:
         column = {("protocol",): "case", ("protocol", "name"): "protocol"}.get(key, ".".join(key))
-        texts = {choice.axes[key] for choice in choices if isinstance(choice.axes[key], str)}
-        units = {magnitude(text)[1] for text in texts} - {None}
+        pairs = (
+            (choice.axes[key], point.columns.get(column))
+            for choice, point in zip(choices, points, strict=True)
+        )
+        units = {magnitude(*pair)[1] for pair in {pair for pair in pairs if isinstance(pair[0], str)}} - {
+            None
+        }
         if len(units) > 1:
             raise InputError(
                 f'sweep."{column}" mixes {" and ".join(sorted(map(str, units)))}; use one unit, or labelled cases'

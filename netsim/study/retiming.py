@@ -41,6 +41,8 @@ class Budget:
 
 _OVERDRAFT = 60_000
 """The most that one simulation may cost: about a round of 15,000 agencies."""
+_LIKE_PACE, _MOST_STRETCH = 1.2, 6
+"""First steps stand for a run if their mean time is this near its own. More are timed to find such."""
 
 
 def cost_of(setup: Setup, messages: float, sent: float) -> float:
@@ -87,6 +89,7 @@ class Stopwatch:
         self.sent = row["bytes_to_target" if self.to_target else "bytes_sent"]
         self._steps = steps[steps["time_s"] <= self.seconds].to_dict("records")
         self._last: Row | None = None
+        self.stretched = self._atypical = False
         self._messages_per_byte = row["messages"] / (row["bytes_sent"] or 1)
         self._run, self._answers = point.run, answers
         if self._steps and (self.to_target or setup.evaluation.until is not None):
@@ -96,10 +99,26 @@ class Stopwatch:
         return cost_of(world.setup, self._messages_per_byte * self.sent, self.sent)
 
     def keep_within(self, sent: float) -> None:
-        """Leaves out the steps after so many bytes, but none that sends nothing more than the first."""
-        if self._steps and self.sent > (most := max(sent, self._steps[0]["bytes_sent"])):
+        """Leaves out the steps after so many bytes, but none that sends nothing more than the first.
+
+        Where those go at another pace than the whole, as before a late outage, it keeps more if that will do.
+        """
+        if not self._steps or self.sent <= (most := max(sent, self._steps[0]["bytes_sent"])):
+            return
+        cut = sum(step["bytes_sent"] <= most for step in self._steps) - 1
+        pace = self.seconds / len(self._steps)
+        ends = (
+            step
+            for count, step in enumerate(self._steps[cut:], cut + 1)
+            if step["bytes_sent"] <= _MOST_STRETCH * most
+            and pace / _LIKE_PACE <= step["time_s"] / count <= pace * _LIKE_PACE
+        )
+        typical = next(ends, None)
+        last = typical or self._steps[cut]
+        self.stretched, self._atypical = last is not self._steps[cut], typical is None
+        if last["time_s"] < self.seconds:
             self.to_target = False
-            self._end_at([step for step in self._steps if step["bytes_sent"] <= most][-1])
+            self._end_at(last)
 
     def time(self, world: World, budget: Budget) -> tuple[float, Run]:
         budget.spend(self.cost(world))
@@ -126,7 +145,7 @@ class Stopwatch:
         span = {"run": self._run, "own_s": float(self.seconds), "to_target": self.to_target}
         if self._last and not self.to_target:
             span |= {key: self._last[key] for key in ("stage", "step", "step_unit")}
-        return span
+        return span | ({"atypical": True} if self._atypical else {})
 
     def _end_at(self, step: Row) -> None:
         self._last, self.seconds, self.sent = step, step["time_s"], step["bytes_sent"]

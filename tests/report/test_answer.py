@@ -332,10 +332,12 @@ def test_those_who_never_contributed_are_named(made_up):
     assert "Never contributed under drop: a3, a7." in report.answer(made_up(runs, ["case"]))
 
 
-def test_the_words_and_the_table_do_not_import_matplotlib():
+def test_the_words_of_a_small_run_need_neither_matplotlib_nor_numba(declared):
+    scenario = declared({"name": "synchronized", "rounds": 100}, 4)
     code = (
-        "import sys; from netsim.report import answer, notebook_html, perfetto, table;"
-        "sys.exit('matplotlib' in sys.modules)"
+        "import sys, netsim; from netsim.report import answer, notebook_html, perfetto, table;"
+        f"assert 'TCP' in notebook_html(netsim.run({scenario}));"
+        "sys.exit(bool({'matplotlib', 'numba'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

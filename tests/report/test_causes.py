@@ -85,6 +85,32 @@ def test_a_deadline_is_put_down_to_the_sites_that_miss_it(declared):
     assert "the links of a2 and a3: with them perfect, it would take 40 s and not 300 s" in text
 
 
+def test_a_machine_that_misses_the_deadline_is_named(declared):
+    # In time, a round is 1 s each way around 2 s of training. The rest of the 30 s goes on a3.
+    scenario = declared(ROUNDS | {"deadline": "30 s"}, 4, network=FAST_HUB)
+    text = said(scenario, {"agencies.site.a3.compute": "1 samples/s"})
+    assert "mostly for a3's machine: with no limit on it, it would take 40 s and not 300 s." in text
+    assert "waiting for work that was cut off (87%)" in text
+
+
+def test_a_deadline_that_one_site_misses_by_its_link_and_one_by_its_machine(declared):
+    scenario = declared(ROUNDS | {"deadline": "30 s"}, 4, network=FAST_HUB)
+    text = said(scenario, {"agencies.site.a2.latency": "100 s", "agencies.site.a3.compute": "1 samples/s"})
+    assert "links and machines of a2 and a3: with no limit on them, it would take 40 s and not 300 s." in text
+    assert "othing in the network" not in text
+
+
+def test_a_link_and_a_machine_that_hide_each_other_are_named_together(declared):
+    # a2 trains for 100 s between trips of 1 s, and a3 for 2 s between trips of 50 s.
+    slow = {"agencies.site.a2.compute": "6 samples/s", "agencies.site.a3.bandwidth": "160 kbit/s"}
+    results = netsim.run(declared(ROUNDS | {"rounds": 1}, 4, network=FAST_HUB), overrides=slow)
+    assert report.answer(results)[1] == (
+        "It waited mostly for a3's link and a2's machine at once: "
+        "with both twice as fast, it would take 52 s and not 102 s."
+    )
+    assert marked(results) == ({"waited for a3's link and a2's machine at once"}, ["a2", "a3"])
+
+
 def test_the_send_buffer_is_named_where_it_sets_the_rate(declared):
     network = {"bandwidth": "10 Gbit/s", "latency": "100 ms", "transport": "tcp"}
     assert "waited mostly for TCP's send buffer" in said(
@@ -128,6 +154,34 @@ def test_a_long_run_is_timed_again_for_its_first_rounds(declared, monkeypatch):
         f"its first {rounds} rounds would take {show(6 * rounds, 's')} and not {show(10 * rounds, 's')}"
         in report.answer(results)[1]
     )
+
+
+@pytest.mark.parametrize(
+    ("budget", "opening"),
+    [
+        (1000, "It waited mostly for a2's outage: without it, it would take 16.7 min and not 2.5 h."),
+        (600, "It at first waited mostly for the hub's link: with twice its bandwidth, its first"),
+    ],
+)
+def test_first_rounds_do_not_stand_for_a_run_that_changes_later(declared, monkeypatch, budget, opening):
+    monkeypatch.setattr("netsim.study.findings._BUDGET", budget)
+    late = [{"agency": "a2", "start": "995 s", "duration": "8000 s"}]
+    assert opening in said(declared(ROUNDS | {"rounds": 100}, 4, outage=late))
+
+
+def test_tcp_is_not_judged_by_a_first_round_that_is_unlike_the_rest(declared):
+    # Round the ring, the second round's slices slow the first's. Each takes 12 s over the slow link, or more.
+    network = {"topology": "ring", "bandwidth": ["100 Mbit/s", "10 Mbit/s", "100 Mbit/s", "100 Mbit/s"]}
+    scenario = declared({"name": "all-reduce"}, 4, network=network, model={"size": "10 MB"})
+    found = netsim.run(scenario).over_tcp
+    assert found["time_s"] / found["own_s"] > 0.95
+
+
+def test_a_race_of_unequal_work_says_so(declared):
+    protocols = [{"name": "centralized", "epochs": 50}, {"name": "one-shot"}]
+    results = netsim.run(declared(None, 4, sweep={"protocol": protocols}))
+    assert "in 6 s for 1 pass over the data; " in report.answer(results)[0]
+    assert list(report.table(results)["passes"]) == ["50", "1"]
 
 
 def test_in_a_budget_the_cause_is_of_the_work_that_fitted(declared):
@@ -196,15 +250,17 @@ def run_of(world):
     )
 
 
-def relieved(world, kind, links=None, ends=None):
+def relieved(world, *causes):
     world = copy.deepcopy(world)
-    for link in world["links"]:
-        if kind in ("bandwidth", "latency") and (links is None or {link["a"], link["b"]} in map(set, links)):
-            link[kind] *= 2 if kind == "bandwidth" else 0.5
-    for name in world["speeds"]:
-        if kind == "compute" and (ends is None or [name] in ends):
-            world["speeds"][name] *= 2
-    return run_of(world | {key: [] for key in ("outage", "traffic") if key == kind}).summary["time_s"][0]
+    for kind, links, ends in (map(cause.get, ("kind", "links", "ends")) for cause in causes):
+        for link in world["links"] if kind in ("bandwidth", "latency") else ():
+            if links is None or {link["a"], link["b"]} in map(set, links):
+                link[kind] *= 2 if kind == "bandwidth" else 0.5
+        for name in world["speeds"]:
+            if kind == "compute" and (ends is None or [name] in ends):
+                world["speeds"][name] *= 2
+        world |= {key: [] for key in ("outage", "traffic") if key == kind}
+    return run_of(world).summary["time_s"][0]
 
 
 @pytest.mark.parametrize("seed", range(36))
@@ -216,12 +272,14 @@ def test_relieving_the_named_cause_shortens_the_run_by_what_the_answer_says(seed
     sentence = report.answer(results)[1]
     for cause in found["causes"]:
         if cause["kind"] != "network":
-            seconds = relieved(world, cause["kind"], cause.get("links"), cause.get("ends"))
+            seconds = relieved(world, *cause.get("parts", [cause]))
             assert seconds == pytest.approx(cause.get("time_s", cause["all_s"]), rel=1e-9)
             assert seconds < own
             assert f"it would take {show(seconds, 's')} and not {show(own, 's')}" in sentence
     # Unless what is named is most of the time, no other kind is more of it.
-    doubled = [2 * (1 - relieved(world, kind) / own) for kind in ("bandwidth", "latency", "compute")]
+    doubled = [
+        2 * (1 - relieved(world, {"kind": kind}) / own) for kind in ("bandwidth", "latency", "compute")
+    ]
     assert found["causes"][0]["share"] >= min(0.5, max(doubled) - 1e-9)
 
 
@@ -241,9 +299,26 @@ def test_the_break_even_is_the_closed_forms(declared):
     assert report.answer(results)[1] == (
         "As bandwidth grows, central wins below 8.62 Mbit/s; rival 1 wins above 8.62 Mbit/s."
     )
-    assert [text.get_text() for text in report.time_to_target(results, key="network.bandwidth").texts] == [
-        "8.62 Mbit/s"
-    ]
+    ax = report.time_to_target(results, key="network.bandwidth")
+    assert [text.get_text() for text in ax.texts] == ["8.62 Mbit/s"]
+    for line in ax.lines[:2]:
+        assert line.get_xydata()[1] == pytest.approx([even, 200 + 48e6 / even], rel=1e-4)
+        assert line.get_markevery() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "even"),
+    [
+        # With p in MB/s and no other limit: 200 + 6/p against 20 + 200/p.
+        ("coordinator.processing", ["100 kB/s", "800 Mbit/s"], "1.08 MB/s"),
+        # With s for a step, and 0.008 s for a megabyte: 0.048 + 470 s against 1.6 + 50 s.
+        ("agencies.compute", ["0.001 s/step", "1 s/step"], "0.0037 s/step"),
+    ],
+)
+def test_a_break_even_is_in_the_unit_of_its_setting(declared, key, values, even):
+    scenario = sweep_of(declared, ROUNDS, network={"bandwidth": "1 Gbit/s"})
+    scenario["sweep"] = {key: values, "case": scenario["sweep"]["case"]}
+    assert f"central wins below {even}; rival 1 wins above {even}." in said(scenario)
 
 
 def test_a_winner_between_two_swept_values_is_found(declared):

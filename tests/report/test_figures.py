@@ -5,13 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import rc_context
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
 import netsim
 from netsim import report
 from netsim.errors import InputError
 from netsim.report.comparison import Comparison
+from netsim.report.figures import style
 from netsim.report.gallery import plates
 
 AWKWARD = ["<b>x</b>", "$a_1", "$a$", "_x", "=1+1", "Zürich", r"$\frac$"]
@@ -196,6 +197,41 @@ def test_of_many_agencies_the_timeline_shows_those_that_worked(declared):
     hub, *rows = [label.get_text() for label in report.timeline(results).get_yticklabels()]
     assert (hub, len(rows)) == ("hub", 15)
     assert set(rows) <= set(results.compute["node"])
+
+
+def test_a_large_star_keeps_its_hub_and_the_machine_that_was_waited_for(declared):
+    # Theirs are the least busy of 61 links.
+    network = {"bandwidth": "8 Mbit/s", "hub_bandwidth": "1 Tbit/s"}
+    slow = {"agencies.site.a60.compute": "1 samples/s", "agencies.site.a60.bandwidth": "1 Gbit/s"}
+    results = netsim.run(declared({"name": "one-shot"}, 60, network=network), overrides=slow)
+    assert {"hub", "a60"} <= {text.get_text() for text in report.network_map(results).texts}
+
+
+def test_a_curve_shows_round_the_edges_of_its_double(made_up):
+    runs = [
+        {"case": case, "network.bandwidth": rate, "time_s": seconds / rate}
+        for case, seconds in (("under", 8), ("over", 8), ("apart", 9))
+        for rate in (1, 2)
+    ]
+    ax = report.time_to_target(made_up(runs, ["case", "network.bandwidth"]), key="network.bandwidth")
+    under, over, apart = (line.get_linewidth() for line in ax.lines)
+    assert under > over == apart
+
+
+def test_computing_shows_through_the_messages_that_overlap_it(made_up):
+    results = made_up(
+        [{}],
+        transfers=[(0, *ends, "model", 1, 0, 10, "delivered") for ends in ("ab", "ba")],
+        compute=[(0, "a", "train", 0, 10, "done")],
+        sites=[(0, name, "agency", 1, 1, 10) for name in "ab"],
+    )
+    top = max(report.timeline(results).collections, key=lambda bars: bars.get_zorder())
+    assert to_hex(top.get_facecolor()[0]) == style.GREEN.lower()
+
+
+def test_a_timeline_is_not_cut_short_by_a_sliver(declared):
+    ax = report.timeline(netsim.run(declared({"name": "synchronized", "rounds": 21, "local_epochs": 1})))
+    assert ax.get_xlim() == (0, 21 * 4)
 
 
 def test_the_map_of_measured_paths_has_only_the_sites_and_routes_in_use(declared, tmp_path):

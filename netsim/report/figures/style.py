@@ -82,15 +82,30 @@ def draw_curve(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, A
     stride = 1 + len(x) // 5
     barred = slice(len(x) - 1 - len(ax.lines) % stride, None, -stride)
     every = None if len(x) <= 25 else list(range(len(x)))[barred]
-    ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4, markevery=every)
+    _draw_line(ax, x, y, **style, label=label, markersize=4, markevery=every)
     _draw_ranges(ax, x[barred], low[barred], high[barred], style["color"])
 
 
-def draw_points(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> None:
+def draw_points(ax: Axes, x: Any, y: Any, low: Any, high: Any, style: dict[str, Any], label: str) -> Line2D:
     """Means, with the seeds' ranges."""
     x, y, low, high = (np.asarray(values, dtype=float) for values in (x, y, low, high))
-    ax.plot(x, y, **style, label=label, gid=NAMED, linewidth=1.5, markersize=4 if len(x) <= 40 else 2)
     _draw_ranges(ax, x, low, high, style["color"])
+    return _draw_line(ax, x, y, **style, label=label, markersize=4 if len(x) <= 40 else 2)
+
+
+def _draw_line(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> Line2D:
+    """Any line that this one would hide grows wider, and shows round its edges."""
+    points = np.column_stack([x, y])
+    for line in (line for line in ax.lines if line.get_gid() == NAMED and line.get_marker() != "None"):
+        theirs = np.asarray(line.get_xydata())
+        if len(theirs) <= len(points) and np.allclose(
+            theirs, points[: len(theirs)], 0.003, 0, equal_nan=True
+        ):
+            line.set(
+                linewidth=min(line.get_linewidth() + 1.6, 6.3),
+                markersize=min(line.get_markersize() + 2.2, 10.6),
+            )
+    return ax.plot(x, y, **style, gid=NAMED, linewidth=1.5)[0]
 
 
 def _draw_ranges(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: Any) -> None:
@@ -177,7 +192,9 @@ def wide(values: Any, ratio: float = 20) -> bool:
 def scale(axis: Axis, label: str, unit: str | None = None, *, log: bool = False, whole: bool = False) -> None:
     """Labels an axis, once its data are drawn. Data stay in base units, and ticks take any prefix."""
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=whole))
-    axis.set_major_formatter(EngFormatter() if unit in ("B", "bit/s", "FLOP/s") else FuncFormatter(_plain))
+    axis.set_major_formatter(
+        EngFormatter() if unit in ("B", "B/s", "bit/s", "FLOP/s") else FuncFormatter(_plain)
+    )
     if log:
         logarithmic(axis, axis.get_minpos(), axis.get_data_interval()[1])
     axis.set_label_text(f"{label} ({unit})" if unit else label, **as_typed(label))

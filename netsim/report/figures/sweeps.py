@@ -17,7 +17,7 @@ from netsim.units import show
 from ..comparison import Comparison, Readable, Where, setbacks
 from ..keys import Key
 from ..sentences import goal
-from ..trends import handovers
+from ..trends import handovers, main_key
 from ..verdicts import Verdict
 from ..wording import estimate, named
 from . import style
@@ -39,8 +39,10 @@ def time_to_target(
 
     ax = style.axes(ax, title, pad=6 + 7 * points["label"][points["seconds"].isna()].nunique())
     along, crosses, entries = study.key(key), 0, {}
+    timed = []
     for name, look, x, line in _lines(study, points, along):
-        style.draw_points(ax, x, line["score"], line["seconds_low"], line["seconds_high"], look, name)
+        curve = style.draw_points(ax, x, line["score"], line["seconds_low"], line["seconds_high"], look, name)
+        timed.append((curve, set(line["run"])))
         if (some := line["score"].isna() & line["seconds"].notna()).any():
             hollow = {**look, "linestyle": "", "markerfacecolor": "white", "markersize": 5}
             ax.plot(x[some], line["seconds"][some], **hollow)
@@ -56,6 +58,8 @@ def time_to_target(
             counts = {"not reached": "missed", "diverged": "diverged", "failed": "failed"}
             why = " or ".join(word for word, column in counts.items() if points[column].any())
             entries[why] = Line2D([], [], color=style.INK, marker="x", linestyle="")
+    for curve, runs in timed if along == main_key(study) else ():
+        _bend_at_break_evens(study, curve, runs)
     log = style.wide(points["seconds"], 8)
     style.scale(ax.yaxis, label, "s", log=log)
     if not log:
@@ -71,6 +75,19 @@ def time_to_target(
         )
     style.legend(ax, [(handle, name) for name, handle in entries.items()])
     return ax
+
+
+def _bend_at_break_evens(study: Comparison, curve: Line2D, runs: set[int]) -> None:
+    """Straight lines between the swept values would cross somewhere else. Only those values keep markers."""
+    evens = study.results.findings.get("break_evens", ())
+    bends = [
+        (even["value"], even["time_s"]) for even in evens if runs & set(even["runs"]) and "time_s" in even
+    ]
+    if bends:
+        swept = np.asarray(curve.get_xydata())
+        points = np.vstack([swept, bends])
+        order = points[:, 0].argsort(kind="stable")
+        curve.set(data=points[order].T, markevery=(order < len(swept)).tolist())
 
 
 def final_accuracy(
@@ -129,7 +146,7 @@ def winner_map(
         cells[row, column] = colour = colours.setdefault(*_cell(study, verdict))
         if cell_inches > 0.42 and len(up.values) <= 7 and verdict.points and not point["budgeted"]:
             time = show(study.points["score"][verdict.points[0]], "s")
-            text = time if cell_inches > 0.08 * len(time) else time.replace(" ", "\n")
+            text = time if cell_inches > 0.64 else time.replace(" ", "\n")
             ink = "black" if np.dot(colour, (0.3, 0.59, 0.11)) > 0.5 else "white"
             ax.text(column, row, text, ha="center", va="center", fontsize=style.SMALL, color=ink)
     edges = (np.arange(len(key.values) + 1) - 0.5 for key in (across, up))

@@ -60,7 +60,10 @@ def timeline(
         if cancelled:
             fill |= {"facecolor": "white", "hatch": "//////", "zorder": 1.5}
         place = (nodes.index(node) + top, height)
-        ax.broken_barh(merged(rows).tolist(), place, edgecolor=colour, label=state, **fill)
+        ax.broken_barh(bars := merged(rows).tolist(), place, edgecolor=colour, label=state, **fill)
+        if state == "computing" and not cancelled:
+            # A core that shows between the messages, where they overlap the job.
+            ax.broken_barh(bars, (nodes.index(node) - 0.15, 0.3), facecolor=colour, linewidth=0, zorder=2.5)
     style.name_ticks(ax.yaxis, range(len(nodes)), nodes)
     for node, label in zip(nodes, ax.get_yticklabels(), strict=True):
         label.set_color(style.VERMILION if node in blamed else style.INK)
@@ -98,7 +101,12 @@ def legible_span(study: Comparison, run: int | None, states: pd.DataFrame | None
         if cause.kind == "outage" and not down.empty:
             named = down[down["node"].isin(cause.nodes)]
             until = max(until, 1.1 * (down if named.empty else named)["end_s"].min())
-    return min(until, states["end_s"].max())
+    return nearly_all(until, states["end_s"].max())
+
+
+def nearly_all(part: float, whole: float) -> float:
+    """A last sliver is not worth cutting off."""
+    return part if part < 0.8 * whole else whole
 
 
 def _states(study: Comparison, run: int | None) -> pd.DataFrame:

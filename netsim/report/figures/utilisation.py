@@ -44,7 +44,8 @@ def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = 
     causes = found.causes if found else []
     blamed_links = [link for cause in causes for link in cause.links]
     blamed = [ends[0] for cause in causes for ends in cause.ends if len(ends) == 1]
-    links = _undirected(style.need(study.rows("links", run), "links"), blamed_links)
+    leading = [*blamed, *sites.index[sites["role"].isin(["coordinator", "both"])]]
+    links = _undirected(style.need(study.rows("links", run), "links"), blamed_links, leading)
     # With round-trip times, each site has a link of its own to a gateway that is no node.
     own = links[~links["dst"].isin(sites.index) | ~links["src"].isin(sites.index)]
     links = links.drop(own.index)
@@ -124,14 +125,14 @@ def network_map(results: Readable, ax: Axes | None = None, *, run: int | None = 
     room = 0.08 * np.ptp(corners, axis=0).max()
     ax.update_datalim([corners.min(axis=0) - room, corners.max(axis=0) + room])
     members = roles.index[roles != "router"] if len(graph) > 12 else roles.index
-    leading = [*blamed, *roles.index[roles == "coordinator"]]
-    _name(ax, places, dict.fromkeys([*leading, *(members if len(members) <= _MOST_NAMES else ())]))
+    named = [*leading, *(members if len(members) <= _MOST_NAMES else ())]
+    _name(ax, places, dict.fromkeys(node for node in named if node in places))
     style.legend_below(ax, entries)
     return ax
 
 
-def _undirected(links: pd.DataFrame, blamed: list[Any]) -> pd.DataFrame:
-    """Each link by its busier direction: those that were waited for, and then the busiest."""
+def _undirected(links: pd.DataFrame, blamed: list[Any], leading: list[str]) -> pd.DataFrame:
+    """Each link by its busier direction: those that were waited for, one for each `leading` node, and the busiest."""
     src, dst = (links[end].to_numpy(str) for end in ("src", "dst"))
     links = links.assign(src=np.where(src < dst, src, dst), dst=np.where(src < dst, dst, src))
     links["blamed"] = pd.MultiIndex.from_frame(links[["src", "dst"]]).isin(
@@ -140,7 +141,9 @@ def _undirected(links: pd.DataFrame, blamed: list[Any]) -> pd.DataFrame:
     links = links.assign(
         utilisation=links["utilisation"].fillna(0), used=links["blamed"] | (links["bytes"] > 0)
     )
-    ordered = links.sort_values(["blamed", "used", "utilisation"], ascending=False, kind="stable")
+    own = (links["bytes"][(links["src"] == node) | (links["dst"] == node)] for node in leading)
+    links["leading"] = links.index.isin([carried.idxmax() for carried in own if carried.any()])
+    ordered = links.sort_values(["blamed", "leading", "used", "utilisation"], ascending=False, kind="stable")
     return ordered.drop_duplicates(["src", "dst"])
 
 

@@ -35,7 +35,10 @@ TABLES = {
     "outages": _table("node peer start_s. end_s."),
 }
 """The columns that each table has even when it is empty, after `run`."""
-_ADDED = {"run", "target", "cost", "epsilon", "iterations", "speedup", "twin", "staleness", "answers"}
+_ADDED = {
+    *("run", "target", "cost", "epsilon", "iterations", "speedup", "twin"),
+    *("staleness", "too_stale", "asked", "answers"),
+}
 
 
 def is_taken(name: str) -> bool:

@@ -6,7 +6,7 @@ one cause at a time until it is the simulated one.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from netsim import data, formula
 from netsim.errors import RunError
@@ -21,9 +21,24 @@ _NEGLIGIBLE = 1e-12
 _MANY_AGENCIES = 1000
 
 
+class _Spent(NamedTuple):
+    time_s: float
+    bytes: float
+    samples: float
+
+
+def _spent(run: Run) -> _Spent:
+    """On the final model. The step that `evaluation.until` cut short has no part in it."""
+    record = run.record
+    if run.setup.evaluation.until is None or record.latest is None:
+        return _Spent(run.simulation.env.now, run.simulation.bytes_sent, record.samples_trained)
+    row, held = record.latest.row, sum(shard.count for shard in run.setup.shards.values())
+    return _Spent(row["time_s"], row["bytes_sent"], round(row.get("passes", 0) * held))
+
+
 def without_twin(run: Run, traffic: Sequence[Traffic]) -> Row:
     """The formula's columns where the study has no centralized run. Only the moving of the data is simulated."""
-    setup, hub, samples = run.setup, run.setup.layout.coordinator or "", run.record.samples_trained
+    setup, hub, (seconds, _, samples) = run.setup, run.setup.layout.coordinator or "", _spent(run)
     if len(setup.stages) != 1 or setup.stages[0].protocol.pooled or not (samples and hub in setup.speeds):
         return {}
     # Among many agencies, moving the data would cost the simulator about as much as a short run itself.
@@ -39,7 +54,7 @@ def without_twin(run: Run, traffic: Sequence[Traffic]) -> Row:
         return {}
     blueprint, agencies = setup.stages[0].blueprint, sum(shard.count > 0 for shard in setup.shards.values())
     k_s = samples * seconds_per_sample(setup.speeds[hub], blueprint)
-    return _formula(k_n, k_s, agencies, blueprint.size, sum(sizes.values()), run.simulation.env.now)
+    return _formula(k_n, k_s, agencies, blueprint.size, sum(sizes.values()), seconds)
 
 
 def _formula(
@@ -90,12 +105,13 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
         "own_bytes": own.size if own else 0,
         "data_bytes": sum(row["bytes"] for row in record.releases),
         "data_moved_s": record.data_moved_s,
-        "samples": record.samples_trained,
+        "samples": _spent(run).samples,
+        "time_s": _spent(run).time_s,
         "fastest_s": min(seconds_per_sample(setup.speeds[name], stage.blueprint) for name in others),
-        "prompt_time_s": prompt.simulation.env.now,
+        "prompt_time_s": _spent(prompt).time_s,
         "prompt_data_moved_s": plain.record.data_moved_s,
-        "plain_time_s": plain.simulation.env.now,
-        "plain_bytes": plain.simulation.bytes_sent,
+        "plain_time_s": _spent(plain).time_s,
+        "plain_bytes": _spent(plain).bytes,
     }
 
 
@@ -122,10 +138,10 @@ def _alike(setup: Setup, agencies: list[str]) -> bool:
 def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     """The summary's columns for a run that has centralized twins, and the steps of its waterfall."""
     twin = min(twins, key=lambda twin: abs(twin.facts["samples"] - side.facts["samples"]))
-    ours, theirs, time = side.facts, twin.facts, side.summary["time_s"]
+    ours, theirs, time = side.facts, twin.facts, side.facts["time_s"]
     agencies, k_n = ours["agencies"], theirs["data_moved_s"]
     # Training time is proportional to samples, so this is the twin's time for our number of passes.
-    k_s = (twin.summary["time_s"] - k_n) * ours["samples"] / theirs["samples"]
+    k_s = (theirs["time_s"] - k_n) * ours["samples"] / theirs["samples"]
     data_bytes = theirs["data_bytes"] + theirs["own_bytes"]
     if not (row := _formula(k_n, k_s, agencies, side.summary["model_bytes"], data_bytes, time)):
         return {}, []
@@ -164,7 +180,7 @@ def _causes(side: Outcome, twin: Outcome, k_s: float, one_upload_s: float) -> di
     causes = {
         "download": trip_s * ours["downloads"],
         "rounds": trip_s * (trips - 1 - ours["downloads"]),
-        "latency": (side.summary["time_s"] - ours["prompt_time_s"]) - (one_upload_s - trip_s),
+        "latency": (ours["time_s"] - ours["prompt_time_s"]) - (one_upload_s - trip_s),
         "unequal agencies": 0.0,
         "coordinator's share": (wire_s - trip_s * trips) + (even_compute_s - k_s / agencies),
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from netsim import learning
 from netsim.errors import InputError
+from netsim.federation import Encryption
 from netsim.federation.preparations import preparation_for
 from netsim.study.points import Study
 from netsim.units import show
@@ -13,7 +14,8 @@ def calibrate(study: Study) -> Iterator[str]:
     """Lines of TOML with this machine's rates."""
     point = study.points[0]
     setup = point.prepared()
-    schemes = dict.fromkeys(each.scheme for p in study.points for each in p.scenario.protocols if each.scheme)
+    protocols = (each for p in study.points for each in p.scenario.protocols if isinstance(each, Encryption))
+    schemes = {each.encryption: each for each in protocols if each.encryption != "none"}
     if setup.dataset and not point.timing_only:
         stage, shard = setup.stages[0], max(setup.shards.values(), key=lambda shard: shard.count)
         batch = min(stage.training.batch_size, shard.count)
@@ -35,7 +37,9 @@ def calibrate(study: Study) -> Iterator[str]:
         raise InputError(
             f"{study.source.label}: calibrating needs real data and a real model, not declared sizes"
         )
-    for scheme in schemes:
-        yield f'\n[protocol]\nencryption = "{scheme.name}"'
-        for key, rate in zip(("encrypt_rate", "add_rate", "decrypt_rate"), scheme.measure(), strict=True):
+    for name, protocol in schemes.items():
+        yield f'\n[protocol]\nencryption = "{name}"'
+        for key, rate in zip(
+            ("encrypt_rate", "add_rate", "decrypt_rate"), protocol.measure_rates(), strict=True
+        ):
             yield f'{key} = "{show(rate, "B/s")}"'

@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
+from netsim.codecs import masks
 from netsim.engine import Hosts, Link, Outage, RandomOutage
 from netsim.engine.routes import Hop
 from netsim.results.outcome import Row
@@ -245,8 +246,10 @@ def _perfect_sites(world: World, suspects: Suspects) -> World:
 
 def _faster_encryption(world: World, _: Suspects) -> World:
     def doubled(protocol: Any) -> Row:
-        usual = protocol.scheme.rates._asdict() if protocol.scheme else {}
-        return {f"{work}_rate": 2 * (getattr(protocol, f"{work}_rate") or usual[work]) for work in usual}
+        if getattr(protocol, "encryption", "none") == "none":
+            return {}
+        rates = protocol.rates(protocol.scheme.rates if protocol.scheme else masks.RATES)
+        return {f"{work}_rate": 2 * rate for work, rate in rates._asdict().items()}
 
     return _with_protocols(world, doubled)
 

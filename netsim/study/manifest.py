@@ -18,7 +18,10 @@ from netsim.scenario.sweep import resolved
 from netsim.study.points import TIMING_MODEL, Study
 
 _NAMES_A_FILE = re.compile(r"(path|file|trace|app)(\.|$)")
-_LIBRARIES = ("netsim-fl", "simpy", "numpy", "scipy", "networkx", "pandas", "torch", "torchvision", "cvxpy")
+_LIBRARIES = (
+    *("netsim-fl", "simpy", "numpy", "scipy", "networkx", "pandas", "torch", "torchvision", "cvxpy"),
+    *("dp-accounting", "tenseal", "phe", "cryptography"),
+)
 
 
 def describe(study: Study) -> dict[str, Any]:
@@ -88,7 +91,8 @@ def _assumptions(study: Study) -> list[str]:
     scenarios = [point.scenario for point in study.points]
     protocols = [protocol for scenario in scenarios for protocol in scenario.protocols]
     transports = {scenario.network.transport for scenario in scenarios}
-    encrypted, observed = any(p.scheme for p in protocols), any(p.observed for p in protocols)
+    encrypted = any(getattr(p, "encryption", "none") != "none" for p in protocols)
+    observed = any(p.observed for p in protocols)
     statements = {
         "Links are full duplex, and a message takes the route of least latency.": True,
         "Messages share each link max-min fairly, and arrive one path latency after their last byte is sent.": "ideal"

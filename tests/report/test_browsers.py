@@ -76,6 +76,7 @@ def test_the_page(results, tab, tmp_path):
     assert {NAMES[0], NAMES[2]} <= {label["text"] for label in labels}
     assert [label for label in labels if label["px"] < 10 or label["outside"] > 2] == []
     assert not boxes(tab, "b, i")
+    assert tab.evaluate("performance.getEntriesByType('resource').length") == 0
 
     tab.evaluate(
         "Object.assign(document.querySelector('input'), {value: '10 Mbit/s, federation'})"

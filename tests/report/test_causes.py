@@ -14,6 +14,13 @@ ROUNDS = {"name": "synchronized", "rounds": 10, "local_epochs": 1}
 FAST_HUB = {"bandwidth": "8 Mbit/s", "hub_bandwidth": "1 Gbit/s"}
 
 
+@pytest.fixture(autouse=True)
+def without_the_time_over_tcp(request, monkeypatch):
+    """It takes longer than all the rest of these runs."""
+    if "tcp" not in request.node.name:
+        monkeypatch.setattr("netsim.study.findings._Timer.over_tcp", lambda *_: {})
+
+
 def said(scenario, overrides=None):
     return " ".join(report.answer(netsim.run(scenario, overrides=overrides)))
 
@@ -118,9 +125,12 @@ def test_the_send_buffer_is_named_where_it_sets_the_rate(declared):
     )
 
 
-def test_encryption_is_a_cause_of_its_own(declared):
+@pytest.mark.parametrize("scheme", ["ckks", "masks"])
+def test_encryption_is_a_cause_of_its_own(declared, scheme):
     rates = {f"{work}_rate": "10 kB/s" for work in ("encrypt", "add", "decrypt")}
-    scenario = declared({"name": "one-shot", "encryption": "ckks"} | rates, network={"bandwidth": "1 Tbit/s"})
+    scenario = declared(
+        {"name": "one-shot", "encryption": scheme} | rates, 3, network={"bandwidth": "1 Tbit/s"}
+    )
     assert "waited mostly for encryption" in said(scenario)
 
 

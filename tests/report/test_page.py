@@ -11,6 +11,8 @@ from prov.model import ProvAgent, ProvDerivation, ProvDocument, ProvEntity
 
 import netsim
 from netsim import report
+from netsim.report.comparison import Comparison
+from netsim.report.gallery import plates
 
 NAMES = ["<b>x</b>", "$a_1", "=1+1", "Zürich", "a b/c:d"]
 LATE = "Zürich"
@@ -92,12 +94,16 @@ def test_centralized_training_is_one_update_and_has_no_rounds(study):
     assert (set(rows["rounds"]), rows["updates"].sum()) == ({""}, 1)
 
 
-def test_a_redraw_removes_only_its_own_stale_figures_and_leaves_matplotlib_alone(tmp_path):
+def test_a_sweep_of_two_keys_calls_for_figures_of_both():
     cases = [{"label": "one-shot"}, {"label": "centralized", "protocol": {"name": "centralized"}}]
     sweep = {"network.bandwidth": ["1 Mbit/s", "1 Gbit/s"], "agencies.count": [2, 4], "case": cases}
-    report.write(netsim.run(TIMING | {"sweep": sweep}), tmp_path)
-    assert drawn(tmp_path) >= {"winner-map", "speedup-vs-n", "time-vs-agencies.count"}
+    names = {plate.name for plate in plates(Comparison(netsim.run(TIMING | {"sweep": sweep})))}
+    assert names >= {"winner-map", "speedup-vs-n", "time-vs-agencies.count"}
 
+
+def test_a_redraw_removes_only_its_own_stale_figures_and_leaves_matplotlib_alone(tmp_path):
+    report.write(netsim.run(TIMING), tmp_path)
+    assert drawn(tmp_path) == {"timeline", "network"}
     (tmp_path / "figures" / "time-vs-mine.png").write_bytes(b"mine")
     with matplotlib.rc_context({"font.size": 31}):
         report.write(netsim.run(TIMING | {"output": {"trace": False}}), tmp_path)

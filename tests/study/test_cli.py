@@ -69,6 +69,12 @@ def test_the_options_that_plan_prints_meet_the_deadline(cli):
     assert 0.95 * 18 * 60 < netsim.load("results/eight-sites").summary.time_s[0] <= 18 * 60
 
 
+def test_calibrate_measures_masks(cli):
+    printed = cli("calibrate", "private")
+    rates = tomllib.loads(printed.stdout)["protocol"]
+    assert rates.pop("encryption") == "masks" and list(rates) == ["encrypt_rate", "add_rate", "decrypt_rate"]
+
+
 def test_calibrate_prints_toml_to_paste(cli):
     assert (
         units.parse_speed(tomllib.loads(cli("calibrate", "consensus").stdout)["agencies"]["compute"]).rate > 0

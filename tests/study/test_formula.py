@@ -121,3 +121,16 @@ def test_the_formulas_columns_need_no_centralized_case():
     (alone,) = netsim.run(scenario | {"sweep": {}, "protocol": ROUNDS}).summary.itertuples()
     assert (alone.k_n_s, alone.k_s_s, alone.model_ratio) == pytest.approx((100.3, 250, 0.01))
     assert (alone.speedup_formula, alone.speedup) == pytest.approx((350.3 / 26.003, 350.3 / 38))
+
+
+@pytest.mark.parametrize("twins", [[], [{"name": "centralized", "epochs": 1}]])
+def test_a_round_that_the_budget_cut_short_is_not_audited(declared, twins):
+    def run(rounds, **evaluation):
+        sweep = {"protocol": [{"name": "synchronized", "local_epochs": 1} | rounds, *twins]}
+        network = {"bandwidth": "8 Mbit/s", "latency": "10 ms"}
+        return netsim.run(declared({"name": "local"}, 2, network=network, sweep=sweep, evaluation=evaluation))
+
+    # A round takes 6.02 s, so the budget ends after the third round's training.
+    cut, whole = run({}, until="17 s"), run({"rounds": 2})
+    assert cut.summary.speedup[0] == pytest.approx(whole.summary.speedup[0])
+    assert list(cut.audit.speedup) == pytest.approx(list(whole.audit.speedup))

@@ -20,7 +20,8 @@ import numpy as np
 from harness import show
 from playwright.sync_api import sync_playwright
 
-from netsim.lab.controls import SLIDERS
+from netsim.lab.controls import SLIDERS, Sliders
+from netsim.lab.lessons.consensus import CONTROLS
 
 INSPECT = (Path(__file__).parents[1] / "tests" / "lab" / "inspect.js").read_text(encoding="utf-8")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -33,6 +34,10 @@ def export(page: Path) -> dict:
     command = [sys.executable, "-m", "netsim", "lab", "--export", page]
     subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": str(page.parent)}, check=True)
     return {"seconds": time.monotonic() - began, "CPU seconds": sum(os.times()[2:4]) - before}
+
+
+def counts(sliders: Sliders) -> dict[str, int]:
+    return {name: len(slider.stops) for name, slider in sliders.items()}
 
 
 def states(stops: dict[str, int]) -> list[dict[str, int]]:
@@ -56,7 +61,7 @@ def redraws(tab, stops: dict[str, int], chance: random.Random) -> dict:
 
 
 def inspect(page: Path, sample: int | None) -> bool:
-    stops = {name: len(slider.stops) for name, slider in SLIDERS.items()}
+    stops = counts(SLIDERS)
     every, chance, rows, requests = states(stops), random.Random(0), [], []
     with sync_playwright() as driver:
         browser = driver.chromium.launch(
@@ -73,7 +78,7 @@ def inspect(page: Path, sample: int | None) -> bool:
                 flaws += tab.evaluate(FLAWS, some[start : start + 100])
             tab.click("nav a:nth-child(5)")
             tab.wait_for_selector("#weights")
-            flaws += tab.evaluate(FLAWS, states({"weights": 4, "iteration": 16}))
+            flaws += tab.evaluate(FLAWS, states(counts(CONTROLS)))
             rows.append(row | {"states": len(some), "flaws": len(flaws)})
             print(*flaws[:20], rows[-1], sep="\n", flush=True)
             tab.close()

@@ -147,9 +147,15 @@ class Races:
         others = latency, agencies, compute, model, rounds
         central, federated = sides = self._sides(bandwidth, *others)
         longer = max(central.end, federated.end)
-        data_bytes, k_n = central.timed.sent[0], central.timed.first_arrival
-        k_s, m_r = central.end - k_n, self._sizes[model] * agencies / data_bytes
-        star = formula.Star(data_bytes, self._sizes[model], k_s, rounds, True, self._latencies[latency])
+        data_bytes, gathered, delay = (
+            central.timed.sent[0],
+            central.timed.first_arrival,
+            self._latencies[latency],
+        )
+        # The paper's formula scales K_n by the model's size, which would multiply a latency left in it.
+        k_n, k_s = gathered - delay, central.end - gathered
+        m_r = self._sizes[model] * agencies / data_bytes
+        star = formula.Star(data_bytes, self._sizes[model], k_s, rounds, True, delay)
         return {
             **_verdict(sides),
             **_column(central),
@@ -160,6 +166,7 @@ class Races:
             "data": show(data_bytes, "B"),
             "A": str(agencies),
             "R": str(rounds),
+            "L": plain(delay),
             "K_n": plain(k_n),
             "K_s": plain(k_s),
             "N": plain(k_n / k_s),
@@ -184,7 +191,10 @@ class Races:
         below, above = _verdict(races[0])["winner"], _verdict(races[-1])["winner"]
         leads = [c.to_target - f.to_target for c, f in races if c.to_target and f.to_target]
         if not leads:
-            return f"There is none: {below} wins at every bandwidth."
+            who = "neither side" if below == "neither" else f"only {below}"
+            cut_short = any(side.learned.needs and not side.to_target for side in races[0])
+            remedy = "more rounds" if cut_short else "fewer agencies"
+            return f"There is none, since {who} reaches {TARGET:.0%}. Try {remedy}."
         if even := break_even(list(self._bandwidths.values()), leads):
             return f"It is at {show(even, 'bit/s')}. Below it {below} wins, and above it {above} wins."
         return f"There is none in the slider's range: {below} wins all along it."
@@ -198,10 +208,11 @@ def _verdict(sides: list[_Side]) -> dict[str, str]:
     time, rival = show(first.to_target, "s"), second.name.capitalize()
     if not second.to_target:
         rest = f"{rival} does not get there in {passes}."
-    elif (theirs := show(second.to_target, "s")) == time:
-        rest = f"{rival} is only just behind."
     else:
-        rest = f"{rival} needs {theirs}."
+        # The two times may be in different units, and then only their ratio compares at a glance.
+        theirs, ratio = show(second.to_target, "s"), plain(second.to_target / first.to_target)
+        close = theirs == time or ratio == "1"
+        rest = f"{rival} is only just behind." if close else f"{rival} needs {theirs}, or {ratio}× as long."
     return {"winner": first.name, "verdict": f"{first.name.capitalize()} wins: {goal} in {time}. {rest}"}
 
 

@@ -32,6 +32,12 @@ window.lab = {
       const cut = each.clientWidth && each.scrollWidth > each.clientWidth + 1;
       if (cut || each.getBoundingClientRect().right > width) found.push(`cut: ${each.textContent}`);
     }
+    for (const output of document.querySelectorAll("section:not([hidden]) output")) {
+      const words = new Range();
+      words.selectNodeContents(output.previousElementSibling);
+      const [label, value] = [words, output].map((each) => each.getBoundingClientRect());
+      if (value.top < label.bottom - 2 && value.left < label.right + 4) found.push(`touching: ${words}`);
+    }
     for (const chart of Object.values(Chart.instances).filter(({ canvas }) => canvas.offsetParent)) {
       const say = (what) => found.push(`${chart.canvas.id}: ${what}`);
       const labels = lab.labels(chart);

@@ -5,12 +5,13 @@ import random
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import netsim
-from netsim.units import show
+from netsim.units import BANDWIDTH, parse, show
 
 INSPECT = (Path(__file__).parent / "inspect.js").read_text(encoding="utf-8")
 
@@ -61,8 +62,8 @@ class Student:
 def sliders_apply_and_stay_after_a_reload(student):
     # Ten rounds, each with 10 s of training and two trips of four 500 kB models, 20 ms apart.
     assert student.read("federated_time", "centralized_time") == ["132 s", "403 s"]
-    assert student.read("K_n", "K_s", "T", "simple_formula", "full_formula", "speedup") == [
-        *("2.53", "400", "1.62", "3.96", "3.04", "3.04")
+    assert student.read("L", "K_n", "K_s", "T", "simple_formula", "full_formula", "speedup") == [
+        *("0.02", "2.51", "400", "1.62", "3.96", "3.04", "3.04")
     ]
     # To the target, f rounds send 32f Mbit and compute for 10f s, and c passes send 25.12 Mbit and take 40c s.
     c, f = map(int, student.read("centralized_needs", "federated_needs"))
@@ -70,6 +71,8 @@ def sliders_apply_and_stay_after_a_reload(student):
     assert student.read("#break-even") == [
         f"It is at {even:.3g} Mbit/s. Below it centralized wins, and above it federated wins."
     ]
+    slower = (40 * c + 2.532) / (13.24 * f)
+    assert student.read("#verdict")[0].endswith(f", or {slower:.3g}× as long.")
     for slider, key in (("bandwidth", "ArrowRight"), ("model", "End"), ("rounds", "Home")):
         student.tab_to(f"#{slider}")
         student.press(key)
@@ -81,6 +84,9 @@ def sliders_apply_and_stay_after_a_reload(student):
             "800",
         ]
         assert student.read("#verdict") == ["Neither reaches 92% accuracy in 1 pass."]
+        assert student.read("#break-even") == [
+            "There is none, since neither side reaches 92%. Try more rounds."
+        ]
         assert student.read("#map [data-bandwidth='2'][data-model='2'][aria-current=true]") == ["N"]
         assert student.tab.evaluate("document.querySelector('#model').value") == "2"
         student.tab_to("#save")
@@ -121,15 +127,24 @@ def the_keyboard_reaches_a_lesson_and_its_sliders(student):
     student.await_("location.hash === '#lesson=4' && !!document.querySelector('#weights').offsetParent")
     student.tab_to("#iteration")
     student.press("ArrowRight")
-    # By Metropolis's rule a, at 80, gives a quarter to b, at 0, and a third to f, at 10.
-    assert student.read("node_a") == ["37"]
+    # By Metropolis's rule a, at 80, gives a fifth to each of its four neighbours, at 0, 120, 30 and 10.
+    assert student.read("node_a") == ["48"]
     student.press("End")
     assert student.read(*(f"node_{node}" for node in "abcdef")) == ["50"] * 6
 
 
-def a_mangled_link_opens_what_it_can(student):
-    student.tab.goto(f"{student.file.as_uri()}#lesson=9&bandwidth=fast&agencies=20&model=%&rounds=-1")
+def a_mangled_link_opens_what_it_can_and_names_the_rest(student):
+    assert not student.sees("#notice")
+    student.tab.goto(f"{student.file.as_uri()}#lesson=9&bandwidth=<b>&agencies=20&model=%&rounds=-1")
     student.await_("location.hash === '#lesson=0&agencies=20'")
+    assert student.sees("#notice")
+    assert student.read("#notice")[0].endswith(": lesson=9, bandwidth=<b>, model=%, rounds=-1")
+    assert student.read("#break-even") == [
+        "There is none, since only centralized reaches 92%. Try fewer agencies."
+    ]
+    student.follow("lesson=0&agencies=20&rounds=1")
+    assert not student.sees("#notice")
+    assert student.read("#break-even")[0].endswith("Try more rounds.")
 
 
 def nothing_is_cut_at_any_width(student):
@@ -140,7 +155,7 @@ def nothing_is_cut_at_any_width(student):
     )
     for width in (390, 800, 1024):
         student.tab.set_viewport_size({"width": width, "height": 768})
-        for link in [*links, "lesson=4&weights=optimal&iteration=15"]:
+        for link in [*links, "lesson=4&weights=optimal&iteration=20"]:
             student.follow(link)
             student.await_("JSON.stringify(lab.flaws()) === '[]'")
 
@@ -163,7 +178,7 @@ def test_a_visit(tab, lab_file, sliders):
     the_command_returns_while_the_page_is_open(student, sliders)
     the_first_prediction_counts(student)
     the_keyboard_reaches_a_lesson_and_its_sliders(student)
-    a_mangled_link_opens_what_it_can(student)
+    a_mangled_link_opens_what_it_can_and_names_the_rest(student)
     nothing_is_cut_at_any_width(student)
     assert tab.evaluate("performance.getEntriesByType('resource').length") == 0
 
@@ -207,7 +222,13 @@ def test_random_states_agree_with_netsim_run_on_their_saved_scenarios(browser, l
         speedups = [
             float(text.replace(",", "")) for text in student.read("speedup", "full_formula", "simple_formula")
         ]
-        assert speedups == pytest.approx([run["speedup"], run["speedup"], run["speedup_formula"]], rel=0.005)
+        # The paper has no latency: the data and the models each cross the link once, at its full rate.
+        saved = tomllib.loads(Path("lab.toml").read_text(encoding="utf-8"))
+        byte_s, agencies = 8 / parse(saved["network"]["bandwidth"], BANDWIDTH), saved["agencies"]["count"]
+        paper = (4000 * 785 * byte_s + run["k_s_s"]) / (
+            run["k_s_s"] / agencies + agencies * run["model_bytes"] * byte_s
+        )
+        assert speedups == pytest.approx([run["speedup"], run["speedup"], paper], rel=0.005)
     assert winners == {"centralized", "federated", "neither"}
     assert other.read("federated_time") == ["132 s"]
     assert heard == [lab_file.as_uri()] * 2

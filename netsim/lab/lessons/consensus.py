@@ -15,10 +15,9 @@ from netsim.units import show
 
 _STRATEGIES = ("max-degree", "metropolis", "optimal", "fastest")
 _VALUES = {"a": 80.0, "b": 0.0, "c": 120.0, "d": 30.0, "e": 60.0, "f": 10.0}
-_LINKS = {"ab": 1e7, "bc": 1e7, "cd": 1e7, "de": 1e7, "ef": 1e7, "fa": 1e5, "be": 1e7}
-_LATENCY_S, _MESSAGE_BYTES, _ITERATIONS = 0.005, 10_000, 15
+_LINKS = {"ab": 1e7, "bc": 1e7, "cd": 1e7, "de": 1e7, "ef": 1e7, "fa": 1e5, "ac": 1e7, "ad": 1e7}
+_LATENCY_S, _MESSAGE_BYTES, _ITERATIONS = 0.005, 10_000, 20
 _AGREED_PERCENT = 0.1
-_STYLES = {"metropolis": "dashed"}  # On this graph it would hide behind max-degree.
 CONTROLS = {
     "weights": Control("Weights", "A dotted link is unused", _STRATEGIES, "metropolis"),
     "iteration": Control("Iteration", "Move it to watch the values meet", tuple(range(_ITERATIONS + 1)), 0),
@@ -41,16 +40,13 @@ def lesson() -> Lesson:
     def question(prompt: str, column: str, unit: str, title: str, why: str) -> Question:
         costs = {name: curve[column].iloc[-1] for name, curve in curves.items()}
         listed = ", ".join(f"{name} {plain(cost)}" for name, cost in costs.items())
-        series = (
-            line(name, [0, *curve[column]], [100, *curve["error"]], _STYLES.get(name, "line"))
-            for name, curve in curves.items()
-        )
+        series = (line(name, [0, *curve[column]], [100, *curve["error"]]) for name, curve in curves.items())
         return Question(
             prompt,
             _STRATEGIES,
             min(costs, key=lambda name: costs[name]),
             f"In {unit}: {listed}. {why}",
-            lines(f"Each curve stops at an error of {_AGREED_PERCENT}%", axis(title), errors, *series),
+            lines(f"The error over the {unit}, down to {_AGREED_PERCENT}%", axis(title), errors, *series),
         )
 
     return Lesson(
@@ -60,13 +56,14 @@ def lesson() -> Lesson:
             "Consensus": "Sites, called <b>nodes</b>, find the average of their values with no one in charge.",
             "Iteration": "Each node swaps values with the nodes that it has links to, and takes a weighted mean.",
             "Error": "How far the nodes are from the average, as a share of how far they began.",
-            "Weights": "How much each link counts in that mean. There are four rules for them:",
+            "Weights": "How much each link counts in that mean. Four rules for them follow.",
             "max-degree": "Every link counts the same, set by the node with the most links.",
             "metropolis": "Each link's weight is set by whichever of its two nodes has more links.",
             "optimal": "A solver picks the weights from the pattern of links.",
             "fastest": "A solver picks them from the links' speeds as well, and may leave a link unused.",
         },
         "Six nodes swap messages of <b>10 kB</b>. Links carry 10 Mbit/s, but the <b>slow</b> one carries 100 kbit/s. "
+        f"Each link also delays a message by {show(_LATENCY_S, 's')}. "
         f"The nodes have agreed once the error is down to <b>{_AGREED_PERCENT}%</b>.",
         [
             question(

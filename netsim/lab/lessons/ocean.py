@@ -37,7 +37,8 @@ def lesson() -> Lesson:
         "Four connections": _delivered(streams=4),
     }
     wide = _delivered(window="40 MB")
-    lossy = {packets: _delivered(window="40 MB", loss=1 / packets) for packets in (100_000, 10_000, 1_000)}
+    # With rarer losses the file would meet only a handful, and its rate would be luck.
+    lossy = {packets: _delivered(window="40 MB", loss=1 / packets) for packets in (10_000, 1_000)}
     return Lesson(
         "Across an ocean",
         "Why a gigabit link across an ocean does not deliver a gigabit",
@@ -57,7 +58,7 @@ def lesson() -> Lesson:
                 f"Across an ocean the round trip is {_OCEAN_MS} ms. What is the delivered rate?",
                 *nearest(ocean, _RATES),
                 f"It is {plain(ocean)} Mbit/s. The sender sends one window and must then wait for an acknowledgement, "
-                f"so it delivers {window} in each round trip. For the rest of the time the link is empty.",
+                f"so it delivers {window} in the average round trip. For the rest of the time the link is empty.",
                 lines(
                     "One connection on a 1 Gbit/s link",
                     axis("Round trip (ms)", 0, _ROUND_TRIPS_MS[-1]),
@@ -73,11 +74,12 @@ def lesson() -> Lesson:
                 f"Ten times the bandwidth delivers {plain(remedies['A 10 Gbit/s link'])} Mbit/s, because the link was "
                 "never the limit. Each connection has a window of its own, so four deliver "
                 f"{plain(remedies['Four connections'])} Mbit/s. One connection with a window ten times as large "
-                f"delivers {plain(wide)} Mbit/s.",
+                f"delivers {plain(wide)} Mbit/s. Neither fills the link, partly because a window starts small and "
+                "takes many round trips to grow.",
                 _bars("Across an ocean", {"No change": ocean} | remedies | {"A large window": wide}),
             ),
             Question(
-                "Use that large window, but the link loses one packet in 10,000. What is the delivered rate?",
+                "One connection has that large window, but one packet in 10,000 is lost. What is the delivered rate?",
                 *nearest(lossy[10_000], _RATES),
                 f"It is {plain(lossy[10_000])} Mbit/s. TCP takes a lost packet as a sign of a crowded link, and cuts "
                 "its window by 30%. The window grows back over many round trips, and across an ocean the next "

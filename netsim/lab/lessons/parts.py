@@ -20,7 +20,10 @@ class Question:
     chart: Chart
 
     def __post_init__(self) -> None:
-        self.prompt, self.explanation = unbroken(self.prompt), unbroken(self.explanation)
+        self.prompt, self.answer, self.explanation = map(
+            unbroken, (self.prompt, self.answer, self.explanation)
+        )
+        self.options = [unbroken(option) for option in self.options]
 
 
 @dataclass
@@ -52,7 +55,7 @@ def log_axis(title: str, ticks: Mapping[float, str]) -> dict[str, Any]:
 
 
 def line(name: str, x: Iterable[float], y: Iterable[float], style: str = "line") -> dict[str, Any]:
-    """`style` is `line`; `dashed`, to lie over another; `guide`, for a level; or `marks`, for the points alone."""
+    """`style` is `line`; `guide`, for a level; or `marks`, for the points alone."""
     return {"name": name, "style": style, "points": [[drawn(a), drawn(b)] for a, b in zip(x, y, strict=True)]}
 
 

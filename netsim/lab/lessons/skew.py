@@ -50,8 +50,8 @@ def lesson() -> Lesson:
             "Class": "One of the possible answers: here, a digit from 0 to 9.",
             "Accuracy": "The share of test images, which no agency has, that the model gets right.",
             "Step": "One small correction of the model, worked out from a <b>batch</b> of 50 images.",
-            "Visit": "The model goes to one agency, which trains it on its own images and hands it on.",
-            "Round": "Every agency takes a step from the same model, and their models are averaged.",
+            "Visit": "The model goes to one agency, which trains it on its images three times over, and hands it on.",
+            "Round": "Here, every agency takes just one step from the same model, and their models are averaged.",
         },
         "Ten agencies hold 4,000 handwritten digits, on which a small neural network was really trained. If the "
         "images are dealt out at random, one visit to each agency gives an accuracy of "

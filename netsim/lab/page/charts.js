@@ -41,7 +41,7 @@ function curve({ name, style, points, like }, rank) {
       borderWidth: 1.5,
     };
   const own = colour(name) || colour(`series-${rank}`);
-  const solid = {
+  return {
     ...shared,
     order: 1,
     borderColor: own,
@@ -50,7 +50,6 @@ function curve({ name, style, points, like }, rank) {
     pointRadius: 2.5,
     pointStyle: SHAPES[rank],
   };
-  return style === "dashed" ? { ...solid, order: 0, borderDash: [7, 9], pointRadius: 0 } : solid;
 }
 
 function bars(rows) {

@@ -34,6 +34,11 @@ function follow() {
     const place = stops.map(compact).indexOf(compact(asked.get(name)));
     state[name] = place < 0 ? stops.indexOf(start) : place;
   }
+  const taken = new Map(Object.keys(controls).map((name) => [name, stop(name)])).set("lesson", state.lesson);
+  const missed = [...asked].filter(([name, value]) => compact(taken.get(name)) !== compact(value));
+  const listed = missed.map((pair) => pair.join("=")).join(", ");
+  write(one("#notice"), listed && `The lab has no such setting, and left it out of this link: ${listed}`);
+  one("#notice").hidden = !listed;
   show();
   remember();
 }

@@ -46,7 +46,7 @@ def lesson() -> Lesson:
             _STRATEGIES,
             min(costs, key=lambda name: costs[name]),
             f"In {unit}: {listed}. {why}",
-            lines(f"The error over the {unit}, down to {_AGREED_PERCENT}%", axis(title), errors, *series),
+            lines(f"The way to an error of {_AGREED_PERCENT}%, in {unit}", axis(title), errors, *series),
         )
 
     return Lesson(

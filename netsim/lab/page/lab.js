@@ -37,7 +37,7 @@ function follow() {
   const taken = new Map(Object.keys(controls).map((name) => [name, stop(name)])).set("lesson", state.lesson);
   const missed = [...asked].filter(([name, value]) => compact(taken.get(name)) !== compact(value));
   const listed = missed.map((pair) => pair.join("=")).join(", ");
-  write(one("#notice"), listed && `The lab has no such setting, and left it out of this link: ${listed}`);
+  write(one("#notice"), listed && `This link asks for settings that the lab does not have: ${listed}`);
   one("#notice").hidden = !listed;
   show();
   remember();

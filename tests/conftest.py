@@ -5,7 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -49,8 +52,8 @@ def browser():
 class Firefox:
     """One tab, over WebDriver BiDi, with the few calls of a Playwright page that the tests use."""
 
-    def __init__(self, socket):
-        self._socket, self._ids = socket, itertools.count()
+    def __init__(self, socket, downloads):
+        self._socket, self._ids, self._downloads = socket, itertools.count(), downloads
         self._call("session.new", capabilities={})
         self._tab = self._call("browsingContext.create", type="tab")["context"]
 
@@ -86,6 +89,19 @@ class Firefox:
             actions=[{"type": "key", "id": "keys", "actions": strokes}],
         )
 
+    @contextmanager
+    def expect_download(self):
+        download = SimpleNamespace()
+        yield download
+        deadline = time.monotonic() + 60
+        # An empty file holds the name until the finished `.part` replaces it.
+        while not (
+            done := [f for f in self._downloads.glob("*") if f.suffix != ".part" and f.stat().st_size]
+        ):
+            assert time.monotonic() < deadline, "nothing was downloaded"
+            time.sleep(0.05)
+        download.value = SimpleNamespace(suggested_filename=done[0].name, path=lambda: done[0])
+
     def set_viewport_size(self, size):
         self._call("browsingContext.setViewport", context=self._tab, viewport=size)
 
@@ -112,10 +128,13 @@ def firefox(tmp_path):
         toolkit.telemetry.enabled datareporting.policy.dataSubmissionEnabled datareporting.healthreport.uploadEnabled
         app.normandy.enabled app.shield.optoutstudies.enabled nimbus.rollouts.enabled extensions.update.enabled
         network.captive-portal-service.enabled network.connectivity-service.enabled dom.push.connection.enabled
-        browser.newtabpage.enabled dom.ipc.processPrelaunch.enabled
+        browser.newtabpage.enabled dom.ipc.processPrelaunch.enabled browser.download.alwaysOpenPanel
+        browser.safebrowsing.downloads.enabled
     """
     prefs = dict.fromkeys(off.split(), False) | {"network.dns.disabled": True, "network.proxy.type": 0}
     prefs["services.settings.server"] = "data:,#remote-settings-dummy/v1"
+    (downloads := tmp_path / "downloads").mkdir()
+    prefs |= {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
     environment = os.environ | {"HOME": str(tmp_path), "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
     (profile := tmp_path / "profile").mkdir()
     lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in prefs.items())
@@ -125,7 +144,7 @@ def firefox(tmp_path):
         try:
             address = next(line for line in process.stderr if "BiDi listening on" in line).split()[-1]
             with connect(f"{address}/session", max_size=None, proxy=None) as socket:
-                yield Firefox(socket)
+                yield Firefox(socket, downloads)
         finally:
             process.terminate()
 

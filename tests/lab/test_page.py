@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import netsim
+from netsim.lab.sandbox import scenario
 from netsim.units import BANDWIDTH, parse, show
 
 INSPECT = (Path(__file__).parent / "inspect.js").read_text(encoding="utf-8")
@@ -89,8 +90,16 @@ def sliders_apply_and_stay_after_a_reload(student):
         ]
         assert student.read("#map [data-bandwidth='2'][data-model='2'][aria-current=true]") == ["N"]
         assert student.tab.evaluate("document.querySelector('#model').value") == "2"
-        student.tab_to("#save")
         student.reload()
+
+
+def the_saved_scenario_has_the_sliders_stops(student):
+    student.tab_to("#save")
+    with student.tab.expect_download() as download:
+        student.press("Enter")
+    assert download.value.suggested_filename == "lab.toml"
+    saved = tomllib.loads(download.value.path().read_text(encoding="utf-8"))
+    assert saved == scenario("20 Mbit/s", "20 ms", 4, "100 samples/s", "500 MB", 1)
 
 
 def the_first_prediction_counts(student):
@@ -175,6 +184,7 @@ def the_command_returns_while_the_page_is_open(student, sliders):
 def test_a_visit(tab, lab_file, sliders):
     student = Student(tab, lab_file)
     sliders_apply_and_stay_after_a_reload(student)
+    the_saved_scenario_has_the_sliders_stops(student)
     the_command_returns_while_the_page_is_open(student, sliders)
     the_first_prediction_counts(student)
     the_keyboard_reaches_a_lesson_and_its_sliders(student)

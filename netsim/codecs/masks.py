@@ -28,8 +28,8 @@ def sum_bits(bits: int, members: int) -> int:
 
 def measure() -> Rates:
     """The rates of one core of this machine."""
-    cohort, levels = Cohort(1, PARAMETER_BITS, 0), np.zeros(2**18, np.uint64)
-    masking = 4 * len(levels) * calls_per_second(lambda: cohort.mask(0, levels))
+    cohort, levels = Cohort(MOST_MASKED, PARAMETER_BITS, 0), np.ones(2**18, np.uint64)
+    masking = 4 * len(levels) * MOST_MASKED * calls_per_second(lambda: cohort.mask(0, levels))
     return Rates(masking, 4 * len(levels) * calls_per_second(lambda: levels + levels), masking)
 
 

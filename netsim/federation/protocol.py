@@ -196,6 +196,8 @@ class Compression(Settings):
     def _keys_apply(self) -> Self:
         if self.keep is not None and "top-k" not in self.codec_names:
             raise ValueError('`keep` applies only to compression = "top-k"')
+        if self.compress_download and isinstance(self, ProtocolSettings) and not self.downloads:
+            raise ValueError(f"{self.name} downloads nothing, so `compress_download` does not apply")
         if self.compress_download and self.compression == "none":
             raise ValueError("`compress_download` needs a `compression`")
         return self

@@ -97,8 +97,6 @@ class AllReduce(Compression, ServerOptimizer, Proximal):
 
     @model_validator(mode="after")
     def _fits_a_ring(self) -> Self:
-        if self.compress_download:
-            raise ValueError("all-reduce downloads nothing, so `compress_download` does not apply")
         if self.overlap is not True and self.overlap > self.local.steps:
             raise ValueError(
                 f"`overlap` = {self.overlap:,} needs at least as many `local_steps`; true is a whole round"

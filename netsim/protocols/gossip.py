@@ -45,8 +45,6 @@ class Gossip(Compression, Proximal, Mixing):
 
     @model_validator(mode="after")
     def _compression_applies(self) -> Self:
-        if self.compress_download:
-            raise ValueError("gossip downloads nothing, so `compress_download` does not apply")
         if self.codec_names and self.acceleration != "none":
             raise ValueError("`acceleration` counts on exact models, so it cannot use `compression`")
         if self.consensus_step and not self.codec_names:

@@ -52,8 +52,6 @@ class OneShot(Encryption, Compression, Aggregation):
         if self.fusion == "ensemble" and self.aggregate != "mean":
             raise ValueError("an ensemble keeps every model, so it has no use for `aggregate`")
         self.require_sums()
-        if self.compress_download:
-            raise ValueError("one-shot downloads nothing, so `compress_download` does not apply")
         return self
 
     @property

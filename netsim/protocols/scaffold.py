@@ -48,7 +48,8 @@ def _corrected(gradient: np.ndarray, weights: np.ndarray, common: np.ndarray, ow
 
 
 def _control_change(update: np.ndarray, model: np.ndarray, common: np.ndarray, rates: float) -> np.ndarray:
-    return (model - update)[: len(common)] / rates - common
+    # A schedule can take the rate down to zero, where nothing moves.
+    return (model - update)[: len(common)] / max(rates, np.finfo(model.dtype).tiny) - common
 
 
 class Scaffold(Averaging):

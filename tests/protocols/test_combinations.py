@@ -109,6 +109,10 @@ def test_any_of_them_outlasts_random_outages_and_hands_its_model_on(seed, protoc
         ({"select": "oort", "fraction": 0.5}, "timing-only run has none"),
         ({"name": "all-reduce", "deadline": "1 s"}, "every slice passes through every agency"),
         ({"name": "all-reduce", "compression": "top-k"}, "codes each partial sum again"),
+        *(
+            ({"name": name, "compression": "int8", "compress_download": True}, f"{name} downloads nothing")
+            for name in ("all-reduce", "gossip", "one-shot")
+        ),
         ({"name": "all-reduce", "overlap": 2}, "as many `local_steps`"),
         ({"name": "hierarchical", "groups": 5}, "only 4 agencies"),
         ({"name": "hierarchical", "groups": [["a1", "a2"]]}, "needs a group; see a3, a4"),
@@ -131,6 +135,20 @@ def test_privacy_that_is_set_for_all_cases_passes_over_no_rival(declared):
         study("buffered", PRIVATE["privacy"])
     assert list(study("centralized", PRIVATE["privacy"]).epsilon.notna()) == [True, False]
     assert set(study("buffered", None).status) == {"done"}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "code"),
+    [
+        ("synchronized", "aggregate", "def own(vectors, weights): return vectors[0]"),
+        ("synchronized", "select", "def own(candidates, count, random): return candidates"),
+        ("gossip", "weights", "def own(graph): return [[0.5, 0.5], [0.5, 0.5]]"),
+    ],
+)
+def test_the_file_of_an_own_rule_is_among_the_inputs(declared, tmp_path, name, key, code):
+    (file := tmp_path / "rule.py").write_text(code, encoding="utf-8")
+    study = read_study(declared({"name": name, key: f"{file}:own"}, 2))
+    assert any(path.endswith("rule.py") for path in study.checksums)
 
 
 def test_what_the_model_or_its_training_rules_out_is_refused(small, batch_norm):

@@ -145,7 +145,8 @@ def test_an_empty_draw_is_no_skipped_round(declared):
 
 def test_the_rates_of_masks_are_measured(monkeypatch):
     monkeypatch.setattr(masks, "calls_per_second", lambda work: len(work()) / 2**18 * 100)
-    assert Synchronized(**MASKED).measure_rates() == (100 * 2**20,) * 3
+    # A hundred calls a second on 1 MiB of float32, and each call to mask it draws 32.
+    assert Synchronized(**MASKED).measure_rates() == (3200 * 2**20, 100 * 2**20, 3200 * 2**20)
 
 
 def test_epsilon_adds_up_over_stages(declared):

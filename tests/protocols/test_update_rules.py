@@ -184,6 +184,10 @@ def test_scaffold_follows_its_paper_and_pays_twice(tiny, keys):
         assert results.summary.bytes_sent[0] == 3 * count * 4 * 28
 
 
+def test_scaffold_outlasts_a_rate_that_decays_to_nothing(tiny):
+    close(tiny.final(ROUNDS | {"name": "scaffold"}, training={"schedule": 1e-30}), tiny.round(tiny.start, 4))
+
+
 def test_scaffold_reaches_the_minimum_of_the_quadratic_where_fedavg_stops_short():
     """f₁ = x² + Gx and f₂ = −Gx, with G = 2."""
     import torch

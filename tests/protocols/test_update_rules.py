@@ -235,19 +235,21 @@ def test_a_hierarchy_averages_within_groups_and_then_between_them(tiny):
     close(tiny.final(ROUNDS | keys), model)
 
 
-@pytest.mark.parametrize("overlap", [0, 1, True])
-def test_diloco_with_overlap_trains_ahead_without_the_mean(tiny, overlap):
+@pytest.mark.parametrize(("overlap", "mu"), [(0, 0), (1, 0), (True, 0), (2, 0.7)])
+def test_diloco_with_overlap_trains_ahead_without_the_mean(tiny, overlap, mu):
+    def train(name, start, steps, anchor):
+        return tiny.train(name, start, steps, lambda weights: mu * (weights - anchor))
+
     early, model, velocity = 4 if overlap is True else overlap, tiny.start, 0
-    own = {name: tiny.train(name, model, 4) for name in tiny.names}
+    own = {name: train(name, model, 4, model) for name in tiny.names}
     for _ in range(3):
         change = tiny.mean(own) - model
         velocity = 0.9 * velocity + change
-        model = model + 0.7 * (change + 0.9 * velocity)
+        old, model = model, model + 0.7 * (change + 0.9 * velocity)
         for name, before in own.items():
-            own[name] = tiny.train(name, model + tiny.train(name, before, early) - before, 4 - early)
-    close(
-        tiny.final(ROUNDS | {"name": "all-reduce", "server_optimizer": "nesterov", "overlap": overlap}), model
-    )
+            own[name] = train(name, model + train(name, before, early, old) - before, 4 - early, model)
+    keys = {"name": "all-reduce", "server_optimizer": "nesterov", "overlap": overlap, "proximal": mu}
+    close(tiny.final(ROUNDS | keys), model)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
-"""The `time` module that an app's own code gets."""
+"""The `time`, `timeit` and `datetime` modules that an app's own code gets."""
 
+import datetime
 import math
 import threading
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -23,10 +25,18 @@ class Clock:
         self.now, self.consulted = 0.0, False
         self.slept: float | None = None  # while a ClientApp runs
         self._sleep, self._thread = sleep, threading.current_thread()
-        self._reading = _reading_type(lambda: setattr(self, "consulted", True))
-        clocks = (time.time, time.monotonic, time.perf_counter)
-        ours = {host.__name__: partial(self._read, host, int(host())) for host in clocks}
-        self.module = SimpleNamespace(**vars(time) | ours | {"sleep": self.sleep})
+        note = partial(setattr, self, "consulted", True)
+        self._reading = _reading_type(note)
+        ours: dict[str, Any] = {"sleep": self.sleep}
+        for host in (time.time, time.monotonic, time.perf_counter):
+            read = ours[host.__name__] = partial(self._read, host, int(host()))
+            ours[f"{host.__name__}_ns"] = lambda read=read: int(read() * 1e9)
+        changes = {
+            time: ours,
+            timeit: {"default_timer": ours["perf_counter"]},
+            datetime: {"datetime": _datetime_type(ours["time"], note)},
+        }
+        self.modules = {each.__name__: SimpleNamespace(**vars(each) | own) for each, own in changes.items()}
 
     def sleep(self, seconds: float) -> None:
         if not 0 <= seconds < math.inf:
@@ -58,3 +68,32 @@ def _reading_type(note: Callable[[], None]) -> type[float]:
     for names in (_ARITHMETIC, _DECISIONS):
         methods |= {f"__{name}__": method(f"__{name}__", names is _DECISIONS) for name in names.split()}
     return type("Seconds", (float,), methods)
+
+
+def _datetime_type(read: Callable[[], float], note: Callable[[], None]) -> type:
+    """A date that is only printed, as in a log or a folder's name, decides nothing."""
+    plain = datetime.datetime
+
+    class AnyDatetime(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, plain)
+
+    def deciding(name: str) -> Callable[..., Any]:
+        def call(*given: Any) -> Any:
+            note()
+            return getattr(plain, name)(*given)
+
+        return call
+
+    def now(cls: Any, tz: datetime.tzinfo | None = None) -> Any:
+        return cls.fromtimestamp(float.__float__(read()), tz)
+
+    methods: dict[str, Any] = {
+        "now": classmethod(now),
+        "today": classmethod(now),
+        "utcnow": classmethod(lambda cls: now(cls, datetime.UTC).replace(tzinfo=None)),
+        "__reduce_ex__": lambda self, protocol: (plain, plain.__reduce_ex__(self, protocol)[1]),
+    }
+    for name in ("timestamp", "__sub__", "__rsub__", "__lt__", "__le__", "__gt__", "__ge__"):
+        methods[name] = deciding(name)
+    return AnyDatetime("datetime", (plain,), methods)

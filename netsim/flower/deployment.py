@@ -13,17 +13,17 @@ import simpy
 
 from netsim.errors import RunError
 from netsim.federation import Federation, Process, Site
-from netsim.flower.steps import EXPIRED, OFFLINE, Letter, Outcomes
+from netsim.flower.steps import EXPIRED, OFFLINE, STALLED, TOO_SLOW, Letter, Outcomes
 from netsim.seeds import stream
 
 NODE_POLL_S, REPLY_POLL_S = 3.0, 0.5  # supernode/start_client_internal.py
 EXECUTOR_POLL_S = 1.0  # supercore/superexec/run_superexec.py
 SERVER_POLL_S = 3.0  # superlink/grid/http_grid.py
 AT_ONCE, FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 2, 1.0, 10.0  # supercore/constant.py
+MOST_TRIES, LONGEST_PULL_S, LONGEST_STALL_S = 500, 7200.0, 180.0  # likewise
 BACKOFF_JITTER = 0.2  # supercore/inflatable/inflatable_utils.py
-OFFLINE_AFTER_S = (
-    50.0  # supercore/heartbeat.py: 60 s after the last heartbeat, which is sent about every 20 s
-)
+# supercore/heartbeat.py: 60 s after the last heartbeat, which is sent about every 20 s
+OFFLINE_AFTER_S = 50.0
 
 
 @dataclass(eq=False)
@@ -39,8 +39,12 @@ class Parcel:
     """The reply's key or the failure, from when the SuperLink knows of it."""
     missing: set[int] = field(default_factory=set)
     """The reply's objects that are still to arrive."""
+    progress_s: float = 0.0
+    """When the SuperLink last got a part of the reply."""
 
 
+Batch = tuple[Sequence[Letter], float | None]
+"""Messages that are sent together, and the timeout for their replies."""
 Work = Callable[[Site, Parcel], Process]
 """It runs the ClientApp and charges for it, and gives the key and the sizes of the reply."""
 
@@ -77,15 +81,12 @@ class Immediate:
         yield fed.env.any_of([self._hub.transmit(site, 0, "probe") for site in absent])
 
     def push(self, letters: Sequence[Letter]) -> Process:
-        lives: dict[float, list[Parcel]] = {}
         for letter in letters:
             parcel = self._parcels[letter.serial] = Parcel(letter, self.written, self._fed.env.event())
-            lives.setdefault(letter.ttl, []).append(parcel)
             self._inboxes[letter.node].put(parcel)
+            self._fed.env.timeout(letter.ttl).callbacks.append(partial(_expire, parcel))
             if letter.node in self._offline:
                 _fail(parcel, OFFLINE)
-        for ttl, parcels in lives.items():
-            self._fed.env.timeout(ttl).callbacks.append(partial(_expire, parcels))
         yield self._fed.wait(0)
 
     def pull(self, serials: Sequence[int]) -> Process:
@@ -95,18 +96,34 @@ class Immediate:
             (parcel.letter.serial, self._parcels.pop(parcel.letter.serial).outcome) for parcel in known
         )
 
-    def exchange(self, batches: Sequence[tuple[Sequence[Letter], float | None]]) -> Process:
-        """Each batch is one `send_and_receive`, with its timeout."""
-        yield from self.push([letter for letters, _ in batches for letter in letters])
-        return tuple((yield self._fed.all(self._receive(*batch) for batch in batches)))
+    def exchange(self, batches: Sequence[Batch], threads: int) -> Process:
+        """Each batch is one `send_and_receive`. Only a deployment runs short of `threads` for them."""
+        outcomes: list[Outcomes] = [()] * len(batches)
 
-    def _receive(self, letters: Sequence[Letter], timeout: float | None) -> Process:
-        serials = [letter.serial for letter in letters]
-        outcomes = yield from self._wait_for(serials, math.inf if timeout is None else timeout)
-        for serial in serials:
-            self._parcels.pop(serial, None)
-        # In the order sent, so that only who answers changes what the app computes, and not who is first.
-        return tuple(sorted(outcomes))
+        def send_and_receive(index: int) -> Process:
+            letters, timeout = batches[index]
+            yield from self.push(letters)
+            serials = [letter.serial for letter in letters]
+            found = yield from self._wait_for(serials, math.inf if timeout is None else timeout)
+            for serial in serials:
+                self._parcels.pop(serial, None)
+            # In the order sent, so that only who answers changes what the app computes, and not who is first.
+            outcomes[index] = tuple(sorted(found))
+
+        yield self._pool(range(len(batches)), send_and_receive, self._threads(len(batches), threads))
+        return tuple(outcomes)
+
+    def _threads(self, wanted: int, most: int) -> int:
+        return wanted
+
+    def _pool(
+        self, items: Sequence[int], task: Callable[[int], Process], workers: int = AT_ONCE
+    ) -> simpy.Event:
+        def worker(queue: Iterator[int]) -> Process:
+            for item in queue:
+                yield from task(item)
+
+        return self._fed.all(map(worker, [iter(items)] * workers))
 
     def _wait_for(self, serials: list[int], timeout: float) -> Process:
         yield self._fed.all(self._parcels[serial].settled for serial in serials) | self._fed.env.timeout(
@@ -145,7 +162,7 @@ class Immediate:
         if self._out_since.get(node) == since:
             self._offline.add(node)
             for parcel in self._parcels.values():
-                if parcel.letter.node == node and not parcel.settled.triggered:
+                if parcel.letter.node == node and not parcel.outcome:
                     _fail(parcel, OFFLINE)
 
 
@@ -165,6 +182,9 @@ class Deployment(Immediate):
     def _is_listed(self, node: int) -> bool:
         return node not in self._offline
 
+    def _threads(self, wanted: int, most: int) -> int:
+        return min(wanted, most)
+
     def _wait_for(self, serials: list[int], timeout: float) -> Process:
         end, outcomes = self._fed.now + timeout, dict[int, str]()
         while self._fed.now < end:
@@ -178,9 +198,10 @@ class Deployment(Immediate):
     def _fetch(self, parcels: list[Parcel]) -> Process:
         """The server hears of a reply before its objects have come, and then waits for them, reply by reply."""
         for parcel in parcels:
-            if parcel.missing:
-                objects = sorted(parcel.missing)
-                yield self._in_pairs(objects, partial(self._back_off, parcel.missing.__contains__))
+            if parcel.missing and not (
+                yield from self._await(sorted(parcel.missing), parcel.missing.__contains__)
+            ):
+                _fail(parcel, TOO_SLOW)
 
     def _node(self, site: Site, inbox: simpy.Store) -> Process:
         fed, phases = self._fed, stream(self._fed.setup.seed, "flower", "phases", site.name)
@@ -197,17 +218,19 @@ class Deployment(Immediate):
             for _ in () if has_app else ("the run", "the app"):
                 yield from self._call(site)
             has_app = True
-            key, sizes = yield from self._handle(site, parcel, phases.uniform(0, EXECUTOR_POLL_S))
-            yield from self._upload(site, parcel, key, sizes)
+            if reply := (yield from self._handle(site, parcel, phases.uniform(0, EXECUTOR_POLL_S))):
+                yield from self._upload(site, parcel, *reply)
             polled = fed.now
 
     def _handle(self, site: Site, parcel: Parcel, executor_s: float) -> Process:
         """The ClientApp's process starts while the message is still on its way."""
-        fed, download = self._fed, self._in_pairs(parcel.letter.sizes, partial(self._call, site))
+        fed, download = self._fed, self._pool(parcel.letter.sizes, partial(self._call, site))
 
         def client() -> Process:
             yield fed.wait(executor_s + self._process_start)
-            yield self._in_pairs(range(AT_ONCE), partial(self._back_off, lambda _: not download.triggered))
+            if not (yield from self._await(range(AT_ONCE), lambda _: not download.triggered)):
+                _fail(parcel, TOO_SLOW)
+                return None
             yield fed.wait(self._app_import)
             return (yield from self._work(site, parcel))
 
@@ -221,16 +244,26 @@ class Deployment(Immediate):
 
     def _upload(self, site: Site, parcel: Parcel, key: str, sizes: Sequence[int]) -> Process:
         def push(index: int) -> Process:
-            yield self._send(site, self._hub, sizes[index], "update")
-            parcel.missing.discard(index)
-            yield self._send(self._hub, site)
+            if index in parcel.missing:
+                yield self._send(site, self._hub, sizes[index], "update")
+                parcel.missing.discard(index)
+                parcel.progress_s = self._fed.now
+                yield self._send(self._hub, site)
 
         yield self._send(site, self._hub)
         if not parcel.outcome:
-            parcel.outcome, parcel.missing = key, set(range(len(sizes)))
+            parcel.outcome, parcel.missing, parcel.progress_s = key, set(range(len(sizes))), self._fed.now
+            self._fed.start(self._drop_if_stalled(parcel))
         yield self._send(self._hub, site)
-        yield self._in_pairs(sorted(parcel.missing), push)
+        yield self._pool(sorted(parcel.missing), push)
         _settle(parcel)
+
+    def _drop_if_stalled(self, parcel: Parcel) -> Process:
+        while parcel.missing:
+            since = parcel.progress_s
+            yield self._fed.wait(max(0, since + LONGEST_STALL_S - self._fed.now))
+            if parcel.missing and parcel.progress_s == since:
+                _fail(parcel, STALLED)
 
     def _call(self, site: Site, size: int = 0) -> Process:
         yield self._send(site, self._hub)
@@ -239,18 +272,21 @@ class Deployment(Immediate):
     def _send(self, source: Site, to: Site, size: int = 0, kind: str = "request") -> simpy.Event:
         return self._fed._run.simulation.send(source.name, to.name, size, kind, separate=True)
 
-    def _in_pairs(self, items: Sequence[int], task: Callable[[int], Process]) -> simpy.Event:
-        def worker(queue: Iterator[int]) -> Process:
-            for item in queue:
-                yield from task(item)
+    def _await(self, objects: Sequence[int], is_missing: Callable[[int], bool]) -> Process:
+        """Asks for each object until it is there. False if Flower gives up first."""
+        end, patient = self._fed.now + LONGEST_PULL_S, True
 
-        return self._fed.all(map(worker, [iter(items)] * AT_ONCE))
+        def back_off(index: int) -> Process:
+            nonlocal patient
+            delay, tries = FIRST_BACKOFF_S, 0
+            while patient and is_missing(index):
+                tries += 1
+                if patient := tries < MOST_TRIES and self._fed.now < end:
+                    yield self._fed.wait(delay * (1 + self._jitter.uniform(-BACKOFF_JITTER, BACKOFF_JITTER)))
+                    delay = min(2 * delay, LONGEST_BACKOFF_S)
 
-    def _back_off(self, is_missing: Callable[[int], bool], index: int) -> Process:
-        delay = FIRST_BACKOFF_S
-        while is_missing(index):
-            yield self._fed.wait(delay * (1 + self._jitter.uniform(-BACKOFF_JITTER, BACKOFF_JITTER)))
-            delay = min(2 * delay, LONGEST_BACKOFF_S)
+        yield self._pool(objects, back_off)
+        return patient
 
     def _next_tick(self, since: float, period: float) -> simpy.Event:
         return self._fed.wait((since - self._fed.now) % period)
@@ -267,7 +303,6 @@ def _fail(parcel: Parcel, failure: str) -> None:
     _settle(parcel)
 
 
-def _expire(parcels: list[Parcel], _: Any) -> None:
-    for parcel in parcels:
-        if not parcel.outcome:
-            _fail(parcel, EXPIRED)
+def _expire(parcel: Parcel, _: Any) -> None:
+    if not parcel.outcome:
+        _fail(parcel, EXPIRED)

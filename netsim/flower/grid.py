@@ -15,7 +15,7 @@ from flwr.supercore.run import Run, RunNotRunningException
 from greenlet import getcurrent, greenlet
 
 from netsim.flower.rounds import Rounds
-from netsim.flower.steps import EXPIRED, OFFLINE, Letter, Outcomes
+from netsim.flower.steps import FAILURES, OFFLINE, Letter, Outcomes
 
 
 class Packed(NamedTuple):
@@ -66,6 +66,11 @@ class SimulatedGrid(Grid):
         caller: Any = getcurrent().parent
         return caller.switch((call, arguments))
 
+    def sleep(self, seconds: float) -> None:
+        if not self.awaited:
+            self._rounds.rest()
+        self.ask("sleep", seconds)
+
     def set_run(self, run: Run) -> None:
         self._run = run
 
@@ -100,14 +105,15 @@ class SimulatedGrid(Grid):
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         if not (letters := self._letters(list(messages))):
             return []
-        (outcomes,) = self.ask("exchange", [(letters, None if timeout is None else max(0.0, float(timeout)))])
+        batch = letters, None if timeout is None else max(0.0, float(timeout))
+        (outcomes,) = self.ask("exchange", [batch], 1)
         received = self._received(outcomes)
         for letter in letters:
             self.awaited.pop(letter.serial, None)
             self.replies.pop(letter.serial, None)
         return received
 
-    def side_by_side(self, calls: Iterable[Callable[[], Any]]) -> list[Future]:
+    def side_by_side(self, calls: Iterable[Callable[[], Any]], threads: int) -> list[Future]:
         """Stands for the legacy server's threads, each of which makes one exchange."""
 
         def settle(call: Callable[[], Any], future: Future) -> None:
@@ -123,7 +129,7 @@ class SimulatedGrid(Grid):
             if asked := (task := greenlet(settle)).switch(call, futures[-1]):
                 waiting.append(task)
                 exchanges += asked[1][0]
-        for task, outcomes in zip(waiting, self.ask("exchange", exchanges), strict=True):
+        for task, outcomes in zip(waiting, self.ask("exchange", exchanges, threads), strict=True):
             task.switch((outcomes,))
         return futures
 
@@ -144,13 +150,13 @@ class SimulatedGrid(Grid):
         messages = []
         for serial, outcome in outcomes:
             about, packed = self.awaited.pop(serial), self.replies.pop(serial, None)
-            if packed and outcome not in (EXPIRED, OFFLINE):
+            if packed and outcome not in FAILURES:
                 messages.append(packed.unpack(message_id(serial, reply=True)))
                 continue
             messages.append(failure := create_message_error_unavailable_res_message(about, "node_unavail"))
-            if outcome == EXPIRED:
+            if outcome != OFFLINE:
                 failure.error = Error(
-                    ErrorCode.MESSAGE_UNAVAILABLE, "Error: Message Unavailable - its TTL expired"
+                    ErrorCode.MESSAGE_UNAVAILABLE, f"Error: Message Unavailable - {outcome}"
                 )
         self._rounds.received(messages)
         return messages

@@ -3,11 +3,9 @@
 import logging
 import os
 import random
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, partialmethod
-from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
 
@@ -29,12 +27,14 @@ from greenlet import greenlet
 from netsim.errors import RunError
 from netsim.flower.clock import Clock
 from netsim.flower.grid import SimulatedGrid, message_id, pack
+from netsim.flower.loading import Loader
 from netsim.flower.project import Project
 from netsim.flower.rounds import Rounds, metrics_in
 from netsim.flower.steps import Letter, Reply, Step
-from netsim.modules import import_module
 from netsim.seeds import derive_seed, global_generators
 from netsim.usercode import explain
+
+_MOST_THREADS = 32  # of Python's thread pool by default, which has four more than the cores up to this
 
 
 class Session:
@@ -48,7 +48,7 @@ class Session:
         seed: int,
         cleanup: ExitStack,
     ) -> None:
-        self._project, self._seed, self._reading = project, seed, uuid.uuid4().hex[:12]
+        self._project, self._seed = project, seed
         # Flower's ids are random, and nearly all take nine bytes or more in a message.
         run_id, *node_ids = (derive_seed(seed, "flower", n) | 1 << 62 for n in range(len(node_configs) + 1))
         self._context, *self._nodes = (
@@ -58,7 +58,8 @@ class Session:
         self._handled = [0] * len(node_ids)
         self._rounds = Rounds(self._context)
         self._grid = SimulatedGrid(Run.create_empty(run_id), node_ids, self._rounds)
-        self.clock = Clock(partial(self._grid.ask, "sleep"))
+        self.clock = Clock(self._grid.sleep)
+        self._loader = Loader(project.folder, self.clock.modules)
         self._server, self._models = greenlet(self._serve), dict[int, ArrayRecord | None]()
         cleanup.enter_context(global_generators(derive_seed(seed, "flower", "server")))
         for change in self._patches():
@@ -68,10 +69,8 @@ class Session:
     def resume(self, told: object, now: float) -> Step:
         self.clock.now, self.clock.consulted = now, False
         TaskIdentity.node_id = SUPERLINK_NODE_ID
-        try:
+        with _failing_the_run():
             call, arguments = self._server.switch(told)
-        except (Exception, SystemExit) as error:
-            raise RunError(f"the app failed: {explain(error)}") from error
         ended, self._rounds.ended = self._rounds.ended, []
         self._models = {each.number: model for each, model in ended} or self._models
         return Step([each for each, _ in ended], call, arguments)
@@ -83,9 +82,11 @@ class Session:
         TaskIdentity.node_id, self.clock.slept = context.node_id, 0.0
         seed = derive_seed(self._seed, "flower", letter.node, self._handled[letter.node])
         # The ServerApp shares this thread, and may be waiting with gradients turned off.
-        with global_generators(seed), torch.inference_mode(False), torch.enable_grad():
+        with global_generators(seed), torch.inference_mode(False), torch.enable_grad(), self._loader.afresh():
+            with _failing_the_run():
+                client = self._loader.load(self._project.clientapp, ClientApp)
             try:
-                if not isinstance(reply := self._client(message, context), Message):
+                if not isinstance(reply := client(message, context), Message):
                     raise TypeError(f"the ClientApp returned {type(reply).__name__}, and not a Message")
             except (Exception, SystemExit) as error:
                 reason, failure = f"{type(error)}:<'{error}'>", explain(error)
@@ -107,19 +108,14 @@ class Session:
         }
 
     def _serve(self, _: object) -> tuple[None, tuple]:
-        self.clock.slept = 0.0
-        self._client = self._load(self._project.clientapp, ClientApp)
-        self.clock.slept = None
-        self._load(self._project.serverapp, ServerApp)(self._grid, self._context)
-        self._rounds.end(run=True)
+        server = self._loader.load(self._project.serverapp, ServerApp)
+        try:
+            server(self._grid, self._context)
+        except SystemExit as exit:
+            if exit.code:
+                raise
+        self._rounds.finish(abandoned=bool(self._grid.awaited))
         return None, ()
-
-    def _load(self, reference: str, kind: type) -> Any:
-        name, _, attributes = reference.partition(":")
-        module = import_module(self._project.folder, name, self._reading, {"time": self.clock.module})
-        if not isinstance(app := attrgetter(attributes)(module), kind):
-            raise TypeError(f"pyproject.toml names `{reference}`, which is no {kind.__name__}")
-        return app
 
     def _close(self) -> None:
         self._grid.closed = True
@@ -134,7 +130,7 @@ class Session:
         yield patch.multiple(TaskIdentity, _task_id=1, _run_id=self._context.run_id, _node_id=None)
         # Where NumPy's generators get their entropy when they are given no seed.
         yield patch("numpy.random.bit_generator.randbits", random.getrandbits)
-        yield _listening(rounds.announce)
+        yield _listening(rounds)
         for kind in (Result, History, Server):
             yield _after_init(kind, rounds.created)
         yield patch.object(strategy_utils, "sleep", lambda period: grid.ask("more_nodes", period))
@@ -143,16 +139,25 @@ class Session:
             yield patch.object(legacy, f"{work}_clients", partial(_ask_clients, grid, work))
 
 
+@contextmanager
+def _failing_the_run() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise RunError(f"the app failed: {explain(error)}") from error
+
+
 def _ask_clients(
     grid: SimulatedGrid,
     work: str,
     client_instructions: list,
-    max_workers: object,
+    max_workers: int | None,
     timeout: Any,
     group_id: int,
 ) -> tuple[list, list]:
     ask, results, failures = getattr(legacy, f"{work}_client"), list[Any](), list[Any]()
-    for future in grid.side_by_side(partial(ask, *each, timeout, group_id) for each in client_instructions):
+    calls = (partial(ask, *each, timeout, group_id) for each in client_instructions)
+    for future in grid.side_by_side(calls, max_workers or _MOST_THREADS):
         getattr(legacy, f"_handle_finished_future_after_{work}")(future, results, failures)
     return results, failures
 
@@ -176,12 +181,14 @@ def _after_init(kind: Any, notify: Callable[[Any], None]) -> Any:
 
 
 @contextmanager
-def _listening(announce: Callable[[], None]) -> Iterator[None]:
+def _listening(rounds: Rounds) -> Iterator[None]:
     """Flower's log gives the rounds. Only its errors are shown, unless FLWR_LOG_LEVEL asks for more."""
 
     def hear(record: logging.LogRecord) -> bool:
         if str(record.msg).startswith("[ROUND "):
-            announce()
+            rounds.announce()
+        elif str(record.msg).startswith(("Strategy execution finished", "[SUMMARY]")):
+            rounds.end()
         return record.levelno >= logging.ERROR or "FLWR_LOG_LEVEL" in os.environ
 
     logger.FLOWER_LOGGER.addFilter(hear)

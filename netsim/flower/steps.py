@@ -2,9 +2,13 @@
 
 from typing import Any, NamedTuple
 
-EXPIRED, OFFLINE = "expired", "offline"
+EXPIRED = "its message outlived its TTL"
+OFFLINE = "it was offline"
+STALLED = "no part of its upload was complete for 3 min, after which Flower drops it"
+TOO_SLOW = "its transfer took longer than Flower waits for one"
+FAILURES = (EXPIRED, OFFLINE, STALLED, TOO_SLOW)
 Outcomes = tuple[tuple[int, str], ...]
-"""For each message's serial number, the key of its reply or one of those two failures."""
+"""For each message's serial number, the key of its reply or one of those failures."""
 
 
 class Letter(NamedTuple):
@@ -31,6 +35,9 @@ class Reply(NamedTuple):
 class Round(NamedTuple):
     number: int
     metrics: dict[str, float]
+    unchanged: bool
+    """Whether the strategy's model is as the round found it."""
+    diverged: bool
 
 
 class Step(NamedTuple):

@@ -28,8 +28,6 @@ from flwr.serverapp import ServerApp, strategy
 
 client, server = ClientApp(), ServerApp()
 START = ArrayRecord([np.zeros(250_000, np.float32)])
-with open(Path(__file__).parents[1] / "starts", "a") as starts:
-    starts.write("x")
 
 
 def step(message, context):
@@ -48,8 +46,14 @@ def fedavg(grid, context, least=1, **keywords):
     plain.start(grid, START, context.run_config["rounds"], evaluate_fn=progress, **keywords)
 
 
+@server.main()
+def serve(grid, context):
+    with open(Path(__file__).parents[1] / "starts", "a") as starts:
+        starts.write("x")
+    main(grid, context)
+
+
 client.train()(lambda message, context: step(message, context))
-server.main()(lambda grid, context: main(grid, context))
 main = fedavg
 """
 

@@ -77,9 +77,13 @@ def test_the_model_is_that_of_flowers_own_simulation(name, examples, downloads):
         ("FedTrimmedAvg(beta=0.2, **ALL)", 4),
         ("FedAdagrad(eta=0.1, tau=1e-9, **ALL)", 0.1),
         ("FedYogi(eta=0.1, beta_1=0.5, beta_2=0.75, tau=1e-9, **ALL)", 0.1),
-        ("FedAdam(**ALL)", None),
+        # Flower's Adam corrects its bias as for the next round.
+        (
+            "FedAdam(eta=0.1, beta_1=0.5, beta_2=0.75, tau=1e-9, **ALL)",
+            0.1 * (1 - 0.75**2) ** 0.5 / (1 - 0.5**2),
+        ),
         ("QFedAvg(client_learning_rate=0.1, q=0, **ALL)", 4),
-        ("Krum(num_malicious_nodes=0, **ALL)", None),
+        ("Krum(num_malicious_nodes=-1, **ALL)", 4),
         ("MultiKrum(num_malicious_nodes=0, num_nodes_to_select=7, **ALL)", 5),
         ("Bulyan(num_malicious_nodes=1, **ALL)", None),
         ("DifferentialPrivacyServerSideFixedClipping(strategy.FedAvg(**ALL), 0, 1, 7)", 0.5),
@@ -147,6 +151,47 @@ def test_the_legacy_server_asks_its_nodes_side_by_side(app):
     assert results.metrics[["loss", "accuracy"]].iloc[0].tolist() == pytest.approx([26, 0.26])
 
 
+@pytest.mark.parametrize(("nodes", "threads", "turns"), [(4, 2, 2), (32, None, 1), (33, None, 2)])
+def test_a_deployed_legacy_server_asks_as_many_nodes_as_it_has_threads(app, nodes, threads, turns):
+    app.write(
+        LEGACY
+        + f"""
+from flwr.server import Server, SimpleClientManager
+
+def parts(context):
+    plain = old.FedAvg(fraction_evaluate=0, initial_parameters=ndarrays_to_parameters([np.zeros(1)]))
+    (own := Server(client_manager=SimpleClientManager(), strategy=plain)).set_max_workers({threads})
+    return ServerAppComponents(server=own)
+
+client, server = legacy(None)[0], ServerApp(server_fn=parts)
+"""
+    )
+    results = app.run(protocol={"runtime": "deployment"}, agencies={"count": nodes, "compute": "100 s/round"})
+    assert results.summary["time_s"][0] // 100 == turns and results.metrics["answers"][0] == nodes
+
+
+@pytest.mark.parametrize(
+    ("made", "moved"),
+    [
+        ("FedMedian()", 2),
+        ("FedAvgM(server_learning_rate=0.5, initial_parameters=ZERO)", 7 / 6),
+        ("FaultTolerantFedAvg()", 7 / 3),
+        ("FedAdagrad(eta=0.1, initial_parameters=ZERO)", 0.1 * (1 + 0.5**0.5) / 2),
+    ],
+)
+def test_legacy_strategies(app, made, moved):
+    zero = "ZERO = ndarrays_to_parameters([np.zeros(SIZE, np.float32)])\n"
+    results = app.write(f"{LEGACY}{zero}client, server = legacy(lambda: old.{made})").run(3)
+    assert weights(results) == pytest.approx(2 * moved, rel=1e-4)
+
+
+def test_a_round_that_the_strategy_throws_away_has_no_contributions(app):
+    strict = "client, server = legacy(lambda: old.FedAvg(accept_failures=False), round_timeout=2.5)"
+    results = app.write(LEGACY + strict).run(3)
+    assert not weights(results).any()
+    assert results.summary["skipped_rounds"][0] == 2 and results.contributions.empty
+
+
 def test_a_legacy_round_timeout_drops_the_slow_node(app):
     results = app.write(LEGACY + "client, server = legacy(old.FedAvg, round_timeout=2.5)").run(3)
     assert results.metrics["answers"][0] == 2
@@ -193,3 +238,94 @@ def test_a_loop_of_the_apps_own_has_rounds_and_node_state(app):
         [n, 20 * n, 7] for n in (1, 2, 3)
     ]
     assert results.summary["time_to_target_s"][0] == pytest.approx(8, abs=0.01)
+
+
+OWN_LOOP = """
+@client.evaluate()
+def evaluate(message, context):
+    metrics = {"num-examples": 1, "score": message.content["told"]["trainings"] + context.node_config["partition-id"]}
+    return Message(RecordDict({"metrics": MetricRecord(metrics)}), reply_to=message)
+
+def main(grid, context):
+    trainings, nodes = 0, grid.get_node_ids()
+    for act in %r:
+        content = RecordDict({"arrays": START} if act == "T" else {"told": ConfigRecord({"trainings": trainings})})
+        trainings += act == "T"
+        if act == "S":
+            time.sleep(100)
+        elif act == "P":
+            grid.push_messages([Message(RecordDict({"arrays": START}), nodes[0], "train")])
+        else:
+            asked = [nodes[int(act)]] if act.isdigit() else nodes
+            grid.send_and_receive([Message(content, node, "train" if act == "T" else "evaluate") for node in asked])
+"""
+
+
+# Train, Evaluate all or one node by its number, Sleep, and Push a message whose reply is never read.
+@pytest.mark.parametrize(
+    ("acts", "times"),
+    [("ETETE", [4, 8]), ("T01T01", [4, 8]), ("TESTES", [4, 108]), ("TSETE", [104, 108]), ("TETEP", [4, 8])],
+)
+def test_a_score_in_the_apps_own_loop_belongs_to_the_training_before_it(app, acts, times):
+    metrics = app.write(OWN_LOOP % acts).run().metrics
+    assert metrics["score"].tolist() == [1.5, 2.5]
+    assert metrics["time_s"].tolist() == pytest.approx(times, abs=0.02)
+
+
+def test_globals_are_new_for_each_message_as_in_a_deployment(app):
+    (app.folder / "cache.py").write_text("node, calls = None, 0", encoding="utf-8")
+    app.write("""
+        import cache
+
+        def step(message, context):
+            if cache.node is None:
+                cache.node = context.node_config["partition-id"]
+            cache.calls += 1
+            metrics = MetricRecord({"num-examples": 100 * (cache.node + 1), "calls": cache.calls})
+            return Message(RecordDict({"arrays": START, "metrics": metrics}), reply_to=message)
+
+        def progress(server_round, arrays):
+            import cache
+
+            cache.calls += 10
+            return MetricRecord({"calls": cache.calls})
+    """)
+    results = app.run()
+    assert results.contributions["samples"].tolist() == [100, 200]
+    assert results.metrics[["train_calls", "calls"]].to_numpy().tolist() == [[1, 20], [1, 30]]
+
+
+def test_a_message_leaves_no_data_or_log_handler_behind_and_its_pickles_load(app):
+    app.write("""
+        import logging, pickle, weakref
+
+        class Data:
+            pass
+
+        DATA, log = Data(), logging.getLogger(__file__)
+        log.addHandler(logging.NullHandler())
+        vars(log).setdefault("alive", weakref.WeakSet()).add(DATA)
+        plain = step
+
+        def step(message, context):
+            kept = context.state.setdefault("kept", ConfigRecord({"data": pickle.dumps(DATA)}))
+            assert type(pickle.loads(kept["data"])) is Data
+            reply = plain(message, context)
+            reply.content["metrics"].update(alive=len(log.alive), handlers=len(log.handlers))
+            return reply
+    """)
+    # The server's, and this message's.
+    assert app.run().metrics[["train_alive", "train_handlers"]].to_numpy() == pytest.approx(2)
+
+
+def test_metrics_with_like_names_each_keep_a_column(app):
+    app.write("progress = lambda *_: MetricRecord({'accuracy': 0.5, 'Accuracy': 0.25, 'train_loss': 7})")
+    row = app.run().metrics.iloc[0]
+    assert row[["accuracy", "Accuracy", "train_loss", "train_train_loss"]].tolist() == pytest.approx(
+        [0.5, 0.25, 7, 5 / 3]
+    )
+
+
+@pytest.mark.parametrize(("value", "status"), [("nan", "diverged"), ("inf", "done")])
+def test_a_model_with_nan_has_diverged(app, value, status):
+    assert app.write(f"START = ArrayRecord([np.array([0, np.{value}])])").run().summary["status"][0] == status

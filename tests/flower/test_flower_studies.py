@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 import netsim
-from netsim.errors import InputError
+from netsim.errors import InputError, RunError
 
 BANDWIDTHS = {"network.bandwidth": ["2 Mbit/s", "4 Mbit/s", "8 Mbit/s", "16 Mbit/s"]}
 MEAN = {"metric": "mean", "better": "higher"}
@@ -25,16 +25,23 @@ MEAN = {"metric": "mean", "better": "higher"}
             1,
             [2, 2, 2, 2],
         ),
+        ("import datetime\nprogress = lambda *_: print(datetime.datetime.now())", 1, [2, 2, 2, 2]),
         # Only the slowest network loses a node.
         ("main = lambda grid, context: fedavg(grid, context, timeout=9.5)", 2, [2, 2, 2, 2]),
         ("def main(*given):\n t = time.time()\n while time.time() - t < 11: fedavg(*given)", 4, [2, 2, 4, 4]),
+        (
+            "from datetime import datetime, timedelta\ndef main(*given):\n"
+            " end = datetime.now() + timedelta(seconds=11)\n while datetime.now() < end: fedavg(*given)",
+            4,
+            [2, 2, 4, 4],
+        ),
     ],
 )
 def test_a_sweep_runs_the_app_again_only_where_timing_changes_it(app, code, starts, rounds):
     results = app.write(code).run(sweep=BANDWIDTHS)
     assert app.starts == starts and results.metrics.groupby("run").size().tolist() == rounds
     alone = app.run(network={"bandwidth": "16 Mbit/s", "hub_bandwidth": "1 Tbit/s"})
-    columns = ["time_s", "bytes_sent", "mean"]
+    columns = ["time_s", "bytes_sent", "train_loss"]
     assert (
         results.metrics.query("run == 3")[columns].to_numpy().tolist()
         == alone.metrics[columns].to_numpy().tolist()
@@ -98,6 +105,7 @@ def test_a_plan_finds_the_bandwidth_from_one_run_of_the_app(app):
         ("import missing_library", r"line \d+: `import missing_library`"),
         ("def broken(:", r"SyntaxError.*app.py, line \d+"),
         ("raise SystemExit(3)", r"line \d+: `raise SystemExit\(3\)`"),
+        ("client = 1", "`app:client`, which is no ClientApp"),
         ("server = 1", "`app:server`, which is no ServerApp"),
         ("main = lambda grid, context: fedavg(grid, context, least=3)", "more nodes than the 2 agencies"),
         (
@@ -112,6 +120,21 @@ def test_a_failure_is_shown_with_its_cause(app, code, reason):
     assert summary["status"][0] == "failed" and summary["reason"].str.contains(reason)[0], summary["reason"][
         0
     ]
+
+
+def test_a_server_may_end_by_exiting(app):
+    results = app.write("def main(*given):\n fedavg(*given)\n raise SystemExit(0)").run()
+    assert results.summary["status"][0] == "done" and len(results.metrics) == 2
+
+
+def test_a_plan_stops_at_a_metric_that_the_app_lacks(app):
+    with pytest.raises((InputError, RunError), match="no metric `accuracy`; choose from"):
+        netsim.plan(app.scenario(plan={"within": "1 h"}, evaluation={"target": 0.9}))
+
+
+def test_with_no_score_the_summary_names_the_apps_metrics(app):
+    assert app.run().summary["app_metrics"][0] == "train_loss, mean"
+    assert "app_metrics" not in app.run(evaluation=MEAN).summary
 
 
 def test_an_accuracy_in_percent_is_not_taken_for_a_share(app):
@@ -177,4 +200,7 @@ def test_the_manual_takes_an_app_to_a_plan(cli):
     for command in commands:
         result = cli(*shlex.split(command), *["--no-report"] * command.startswith("run"))
         assert result.exit_code == 0, result.output
+    (shown,) = re.findall(r"^```toml study.toml\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    Path("shown.toml").write_text(shown, encoding="utf-8")
+    assert cli("check", "shown.toml").exit_code == 0
     assert commands[-1].startswith("plan") and "network.bandwidth" in result.output

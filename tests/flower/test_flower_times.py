@@ -11,6 +11,7 @@ from flwr.supercore import constant
 
 import netsim
 from netsim.flower import deployment
+from netsim.flower.steps import STALLED, TOO_SLOW
 
 HERE = Path(__file__).parent
 POLLING = """
@@ -49,6 +50,10 @@ def test_a_late_reply_is_left_out_and_its_node_goes_on_working(app):
     results = app.write("main = lambda grid, context: fedavg(grid, context, timeout=3.5)").run()
     assert ends(results) == [3.5, 7]
     assert results.metrics["mean"].tolist() == [1, 2] and results.summary["absent"][0] == "a2"
+    assert results.summary[["lost_replies", "lost_reply"]].iloc[0].tolist() == [
+        2,
+        "a2: it missed the app's timeout of 3.5 s",
+    ]
     assert results.compute.query("node == 'a2'")["start_s"].tolist() == pytest.approx([1, 5], abs=0.02)
 
 
@@ -80,6 +85,60 @@ def test_what_a_client_sleeps_is_charged_and_not_slept(app):
     assert ends(app.run()) == [1004, 2008]
 
 
+@pytest.mark.parametrize(
+    "seconds", ["timeit.default_timer()", "time.monotonic_ns() / 1e9", "datetime.datetime.now().timestamp()"]
+)
+def test_each_of_the_servers_clocks_is_simulated(app, seconds):
+    app.write(
+        f"import datetime, timeit\nt = {seconds}\nprogress = lambda *_: MetricRecord({{'s': {seconds} - t}})"
+    )
+    assert app.run().metrics["s"].tolist() == pytest.approx([4, 8], abs=0.02)
+
+
+def test_a_strategys_last_round_ends_before_the_servers_later_sleep(app):
+    results = app.write("main = lambda *given: fedavg(*given) or time.sleep(100)").run()
+    assert ends(results) == [4, 8] and results.summary["time_s"][0] == pytest.approx(108, abs=0.02)
+
+
+def deployed(app, uplink="8 Mbit/s", downlink="8 Mbit/s", **tables):
+    """The summary of one round with one node, and no timeout."""
+    network = {"uplink": uplink, "downlink": downlink, "hub_bandwidth": "1 Tbit/s"}
+    app.write(tables.pop("code", "") + "\nmain = lambda *given: fedavg(*given, timeout=None)")
+    protocol = {"runtime": "deployment", "config": {"rounds": 1}}
+    return app.run(1, protocol, network=network, **tables).summary.iloc[0]
+
+
+# The model's one chunk is 8 Mbit. Flower waits 180 s for a chunk of a reply, and 500 tries of 10 s for a download.
+@pytest.mark.parametrize(
+    ("rates", "lost", "seconds"),
+    [
+        ({"uplink": "50 kbit/s"}, None, 160),
+        ({"uplink": "40 kbit/s"}, STALLED, 180),
+        ({"downlink": "2 kbit/s"}, None, 4000),
+        ({"downlink": "1 kbit/s"}, TOO_SLOW, 4965),
+    ],
+)
+def test_a_deployment_gives_up_on_a_slow_transfer(app, rates, lost, seconds):
+    summary = deployed(app, **rates)
+    assert summary.get("lost_reply") == (lost and f"a1: {lost}")
+    assert summary["time_s"] == pytest.approx(seconds + 10, abs=10, rel=0.02)
+
+
+@pytest.mark.parametrize(("arrays", "lost"), [(80, None), (100, TOO_SLOW)])
+def test_the_server_waits_two_hours_for_a_reply_that_keeps_coming(app, arrays, lost):
+    # Each array takes about 82 s.
+    code = f"START = ArrayRecord([np.full(2500, n, np.float32) for n in range({arrays})])"
+    assert deployed(app, uplink="1 kbit/s", code=code).get("lost_reply") == (lost and f"a1: {lost}")
+
+
+@pytest.mark.parametrize(("duration", "lost"), [("70 s", None), ("1 h", STALLED)])
+def test_an_upload_that_has_begun_outlasts_the_heartbeat(app, duration, lost):
+    summary = deployed(
+        app, uplink="100 kbit/s", outage=[{"agency": "a1", "start": "30 s", "duration": duration}]
+    )
+    assert summary.get("lost_reply") == (lost and f"a1: {lost}")
+
+
 def test_a_deployment_polls_and_starts_a_process(app):
     fast = {"network": {"bandwidth": "1 Tbit/s"}, "agencies": {"count": 1, "compute": "0.1 s/round"}}
     slow_start = {
@@ -93,10 +152,17 @@ def test_a_deployment_polls_and_starts_a_process(app):
     # The node's poll takes up to 3 s and the executor's up to 1 s. The server looks every 3 s.
     assert ((started > 30) & (started < 34)).all()
     assert results.metrics["time_s"].to_numpy() / 3 == pytest.approx((results.metrics["time_s"] / 3).round())
-    assert (deployment.AT_ONCE, deployment.FIRST_BACKOFF_S, deployment.LONGEST_BACKOFF_S) == (
+
+
+def test_the_limits_are_flowers():
+    ours = deployment.AT_ONCE, deployment.FIRST_BACKOFF_S, deployment.LONGEST_BACKOFF_S
+    assert (*ours, deployment.MOST_TRIES, deployment.LONGEST_PULL_S, deployment.LONGEST_STALL_S) == (
         constant.FLWR_PRIVATE_MAX_CONCURRENT_OBJ_PULLS,
         constant.PULL_INITIAL_BACKOFF,
         constant.PULL_BACKOFF_CAP,
+        constant.PULL_MAX_TRIES_PER_OBJECT,
+        constant.PULL_MAX_TIME,
+        constant.OBJECT_PUSH_SESSION_TTL_SECONDS,
     )
 
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,8 +15,12 @@ from unittest.mock import patch
 
 from netsim.modules import import_module
 
+_FULL_COLLECTION_EVERY_S = 20
+
 
 class Loader:
+    _collected_s = 0.0
+
     def __init__(self, folder: Path, instead: Mapping[str, Any]) -> None:
         self._folder, self._instead, self._reading = folder, instead, uuid.uuid4().hex[:12]
         self._root = ""  # the package that stands for the folder
@@ -34,8 +39,7 @@ class Loader:
 
         Its modules have the same names as theirs, so that each can read what another has pickled.
         """
-        # The last message's modules are young garbage in cycles, and may hold a data set.
-        gc.collect(1)
+        self._collect()
         root, servers = vars(sys.modules[self._root]), self._take_modules()
         children = {
             child: root.pop(child) for child in {name.split(".")[1] for name in servers} & root.keys()
@@ -48,6 +52,13 @@ class Loader:
                 root.pop(name.split(".")[1], None)
             root.update(children)
             sys.modules.update(servers)
+
+    @classmethod
+    def _collect(cls) -> None:
+        """Modules are garbage in cycles, and may hold a data set. A message's are young, and a server's old."""
+        if full := time.process_time() > cls._collected_s + _FULL_COLLECTION_EVERY_S:
+            cls._collected_s = time.process_time()
+        gc.collect(2 if full else 1)
 
     def _take_modules(self) -> dict[str, ModuleType]:
         prefix = f"{self._root}."

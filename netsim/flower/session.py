@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, partialmethod
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -130,6 +131,8 @@ class Session:
         yield patch.multiple(TaskIdentity, _task_id=1, _run_id=self._context.run_id, _node_id=None)
         # Where NumPy's generators get their entropy when they are given no seed.
         yield patch("numpy.random.bit_generator.randbits", random.getrandbits)
+        # Flower collects garbage after emptying each record, which frees nothing and takes longer than a small round.
+        yield patch("flwr.app.message.arrayrecord.gc", SimpleNamespace(collect=lambda: 0))
         yield _listening(rounds)
         for kind in (Result, History, Server):
             yield _after_init(kind, rounds.created)

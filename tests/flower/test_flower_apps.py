@@ -83,6 +83,7 @@ def test_the_model_is_that_of_flowers_own_simulation(name, examples, downloads):
             0.1 * (1 - 0.75**2) ** 0.5 / (1 - 0.5**2),
         ),
         ("QFedAvg(client_learning_rate=0.1, q=0, **ALL)", 4),
+        # With all the others as its neighbours, the middle one is the nearest.
         ("Krum(num_malicious_nodes=-1, **ALL)", 4),
         ("MultiKrum(num_malicious_nodes=0, num_nodes_to_select=7, **ALL)", 5),
         ("Bulyan(num_malicious_nodes=1, **ALL)", None),

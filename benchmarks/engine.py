@@ -111,20 +111,19 @@ WORKLOADS = {
 }
 
 
-def time_netsim(name: str) -> dict:
+def time_netsim(scenario: dict) -> None:
     import netsim
 
     for small in (fan_in(3, 1), gossip(8, 1, overlay="ring")):  # loads the libraries that are imported late
         netsim.run(small)
-    scenario = WORKLOADS[name].scenario()
     began = time.perf_counter()
     results = netsim.run(scenario)
-    messages = len(results.transfers)
-    return {
-        "seconds": time.perf_counter() - began,
-        "simulated_s": results.summary.time_s[0],
-        "messages": messages,
-    }
+    seconds, summary = time.perf_counter() - began, results.summary
+    if summary.status[0] != "done":
+        raise SystemExit(summary.reason[0])
+    print(
+        json.dumps({"seconds": seconds, "simulated_s": summary.time_s[0], "messages": len(results.transfers)})
+    )
 
 
 def for_simgrid(scenario: dict) -> dict:
@@ -231,6 +230,6 @@ def main(names: list[str] | None = None) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--netsim"]:
-        print(json.dumps(time_netsim(sys.argv[2])))
+        time_netsim(WORKLOADS[sys.argv[2]].scenario())
     else:
         main(sys.argv[1:])

@@ -4,6 +4,7 @@ import argparse
 
 import consensus
 import engine
+import engine_messages
 import studies
 import training
 
@@ -14,6 +15,7 @@ def main() -> None:
     peers = parser.parse_args().peers
     training.main(["--peers", peers] if peers else [])
     engine.main([])
+    engine_messages.main([])
     consensus.main()
     studies.main([])
 

@@ -31,9 +31,32 @@ class Timer(Event):
             self.ticket = None
 
 
+class Ambient(Timer):
+    """A change in the surroundings, which is no reason to keep a run going. It can be set again and again."""
+
+    def __init__(self, clock: "Clock") -> None:
+        self.env = clock
+
+    def call_at(self, time: float, action: Callable[[], object]) -> None:
+        """In place of any call that it was set for."""
+        if self.ticket is None:
+            self.env.ambient += 1
+        else:
+            self.revoke()
+        self._action, self.callbacks = action, [Ambient._happen]
+        self.fire_at(time, _FIRST)
+
+    def _happen(self) -> None:
+        self.ticket = None
+        self._action()
+        self.env.ambient -= 1
+        if self.env.is_stuck():
+            raise EmptySchedule
+
+
 class Clock(simpy.Environment):
     """Whoever keeps flows sets two hooks. `settle_flows` is called once an instant's events are over, and says
-    when a flow may next end. `finish_flows` is called at that time, ahead of its events.
+    when a flow may next end; it may set later events. `finish_flows` is called at that time, ahead of its events.
     """
 
     def __init__(self) -> None:
@@ -50,24 +73,12 @@ class Clock(simpy.Environment):
         timer.fire_at(time, priority)
         return timer
 
-    def call_ambient(self, time: float, action: Callable[[], object]) -> None:
-        """Schedules a change in the surroundings, which is no reason to keep a run going."""
-
-        def change() -> None:
-            action()
-            self.ambient -= 1
-            if self.is_stuck():
-                raise EmptySchedule
-
-        self.ambient += 1
-        self.call_at(time, change, _FIRST)
-
     def is_idle(self) -> bool:
         """Whether nothing but ambient calls is scheduled."""
         return len(self._queue) == self.ambient + len(self._revoked)
 
     def peek(self) -> float:
-        return min(super().peek(), self.settle_flows(self._now))
+        return min(self.settle_flows(self._now), super().peek())
 
     def step(self, until: Event | None = None) -> None:
         """Ends the flows that are due before the next event, or else processes it.
@@ -76,8 +87,8 @@ class Clock(simpy.Environment):
         """
         queue, revoked, settle_flows, never = self._queue, self._revoked, self.settle_flows, math.inf
         while True:
-            time = queue[0][0] if queue else never
-            if time > self._now and (due := settle_flows(self._now)) <= time:
+            instant_is_over = not queue or queue[0][0] > self._now
+            if instant_is_over and (due := settle_flows(self._now)) <= (queue[0][0] if queue else never):
                 if due == never:
                     raise EmptySchedule
                 self._now = due

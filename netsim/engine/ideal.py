@@ -3,6 +3,7 @@
 import math
 
 from netsim.engine.clock import Clock
+from netsim.engine.convoys import Convoy, Convoys, Seat
 from netsim.engine.max_min import Channel
 from netsim.engine.routes import Route, Router
 from netsim.engine.specs import Hosts
@@ -25,6 +26,7 @@ class IdealTransport(Transport):
     def __init__(self, clock: Clock, router: Router, seed: int, hosts: Hosts) -> None:
         super().__init__(clock, router, seed, hosts)
         self._lanes: dict[Channel, Lane] = {}
+        self._convoys = Convoys(clock, self._fluid)
 
     def start_all(self, messages: list[Message]) -> None:
         now = self._clock._now
@@ -62,6 +64,8 @@ class IdealTransport(Transport):
                     if lane.until > now:
                         self._unbook(lane)
         if route.traced:
+            if self._convoys.admit(message):
+                return
             fluid.follow_traces(route)
         if channels:
             message.carrier = fluid.add(message, channels, message.unsent, now)
@@ -69,9 +73,16 @@ class IdealTransport(Transport):
             self._drained(message)
 
     def _withdraw(self, message: Message) -> float:
-        return self._fluid.remove(message.carrier, self._clock.now)
+        carrier, now = message.carrier, self._clock._now
+        return (
+            carrier.convoy.leave(carrier, now) if type(carrier) is Seat else self._fluid.remove(carrier, now)
+        )
 
-    def _drained(self, message: Message) -> None:
+    def _drained(self, message: Message | Convoy) -> None:
+        if isinstance(message, Convoy):
+            for each in message.finish(self._clock._now):
+                self._drained(each)
+            return
         self._account(message, 0.0)
         route = message.route
         message.end = end = self._clock._now + (self._jitter(route) if route.jittery else route.latency)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from simpy.events import Event
 
-from netsim.engine.clock import Clock
+from netsim.engine.clock import Ambient, Clock
 from netsim.engine.machines import Machines
 from netsim.engine.routes import Hop, Router
 from netsim.engine.specs import Outage, RandomOutage, Target
@@ -45,9 +45,7 @@ class Outages:
                 self._await(iter([outage]), scheduled=True)
 
     def _await(self, series: Iterator[Outage], scheduled: bool) -> None:
-        outage = next(series, None)
-        if outage is None:
-            return
+        timer, outage = Ambient(self._clock), next(series)
 
         def begin() -> None:
             self._change(outage.target, 1)
@@ -57,15 +55,18 @@ class Outages:
                 self.lost |= dict.fromkeys((outage.target, *self._router.hops_of(outage.target)), outage)
             else:
                 self.scheduled_returns += scheduled
-                self._clock.call_ambient(outage.start + outage.duration, end)
+                timer.call_at(outage.start + outage.duration, end)
 
         def end() -> None:
+            nonlocal outage
             self.scheduled_returns -= scheduled
             self._change(outage.target, -1)
-            self._await(series, scheduled)
+            if not scheduled:
+                outage = next(series)
+                timer.call_at(outage.start, begin)
 
         if outage.start > 0:
-            self._clock.call_ambient(outage.start, begin)
+            timer.call_at(outage.start, begin)
         else:
             begin()
 

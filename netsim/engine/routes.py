@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from netsim.engine.path_tree import Edges, PathTree
 from netsim.engine.specs import Link, RateTrace, Target
 from netsim.errors import InputError, RunError
 from netsim.seeds import hashed
@@ -13,8 +15,9 @@ from netsim.seeds import hashed
 if TYPE_CHECKING:
     import networkx
 
-# A node that has been an end of this many searches gets its routes to everywhere in one go.
+# A node that is an end of this many routes gets them all, and their detours, from one tree.
 _POPULAR = 8
+_FAULTS = attrgetter("faults")
 
 
 class Hop:
@@ -59,6 +62,19 @@ class Route:
                 self.jittery += (hop.link,)
 
 
+class _Traces:
+    """Makes equal traces one object, so that `id` tells them apart. A hash would read a whole trace each time."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, RateTrace] = {}
+        self._by_content: dict[RateTrace, RateTrace] = {}
+
+    def shared(self, trace: RateTrace) -> RateTrace:
+        if id(trace) not in self._by_id:
+            self._by_id[id(trace)] = self._by_content.setdefault(trace, trace)
+        return self._by_id[id(trace)]
+
+
 class Router:
     """Routes depend on the links alone: not on their order, nor on which routes were asked for before.
 
@@ -75,6 +91,10 @@ class Router:
         self._current: dict[Route, Route | None] = {}
         self._asked: Counter[str] = Counter()
         self._tree = lru_cache(maxsize=256)(self._grow_tree)
+        self._changes: list[list[Hop]] = []  # those of each outage that began or ended
+        self._changes_seen: dict[str, int] = {}  # by each root's tree of detours
+        self._struck: dict[Target, list[Hop]] = {}
+        traces = _Traces()
         for link in links:
             a, b = link.a, link.b
             from_a, from_b = self.exits.setdefault(a, {}), self.exits.setdefault(b, {})
@@ -82,20 +102,26 @@ class Router:
                 raise InputError(
                     f"the link between {a} and {b} is a loop or a repeat; give each pair one link"
                 )
-            from_a[b] = forth = Hop(link, a, b, link.a_to_b, link.a_to_b_trace)
-            from_b[a] = back = Hop(link, b, a, link.b_to_a, link.b_to_a_trace)
+            from_a[b] = forth = Hop(
+                link, a, b, link.a_to_b, link.a_to_b_trace and traces.shared(link.a_to_b_trace)
+            )
+            from_b[a] = back = Hop(
+                link, b, a, link.b_to_a, link.b_to_a_trace and traces.shared(link.b_to_a_trace)
+            )
             forth.reverse, back.reverse = back, forth
             self.hops += forth, back
 
     def hops_of(self, target: Target) -> list[Hop]:
         """Both directions of a link, or of all the links of a node."""
+        if target in self._struck:
+            return self._struck[target]
         if isinstance(target, str):
             hops = list(self.exits.get(target, {}).values())
         elif target[1] in self.exits.get(target[0], ()):
             hops = [self.exits[target[0]][target[1]]]
         else:
             raise InputError(f"an outage names a link between {target[0]} and {target[1]}, but there is none")
-        return hops + [hop.reverse for hop in hops]
+        return self._struck.setdefault(target, hops + [hop.reverse for hop in hops])
 
     def route(self, src: str, dst: str, direct: bool = False) -> Route:
         """The route while nothing is out. `direct` prefers a link between the two to any shorter way."""
@@ -116,12 +142,16 @@ class Router:
     def open_route(self, route: Route) -> Route | None:
         """The best way now between the ends of `route`, if there is one."""
         usual = self.route(route.src, route.dst, route.direct)
-        if not any(hop.faults for hop in usual.fragile):
+        if not any(map(_FAULTS, usual.fragile)):
             return usual
+        if self.nodes_out[usual.src] or self.nodes_out[usual.dst]:
+            return None
         if usual not in self._current:
-            hops = self._search(usual.src, usual.dst, lambda hop: hop.faults > 0)
-            key = usual.direct, *(hops or ())
-            self._current[usual] = self.routes.setdefault(key, Route(hops, usual.direct)) if hops else None
+            detour = None
+            if hops := self._search(usual.src, usual.dst, _FAULTS):
+                key = usual.direct, *hops
+                detour = self.routes.get(key) or self.routes.setdefault(key, Route(hops, usual.direct))
+            self._current[usual] = detour
         return self._current[usual]
 
     def can_avoid(self, route: Route, is_closed: Callable[[Hop], bool]) -> bool:
@@ -142,6 +172,8 @@ class Router:
         if isinstance(target, str):
             self.nodes_out[target] += change
         self._current.clear()
+        if self._changes_seen:
+            self._changes.append(hops)
         return hops
 
     def _with_access(self, hops: list[Hop]) -> list[Hop]:
@@ -186,50 +218,72 @@ class Router:
         if is_closed and any(map(is_closed, up + down)):
             return None
         if src != dst:
-            nodes = self._across_core(src, dst, is_closed)
-            if not nodes:
+            across = self._across_core(src, dst, is_closed)
+            if not across:
                 return None
-            up += [self.exits[a][b] for a, b in pairwise(nodes)]
+            up += across
         return self._with_access(up + down[::-1])
 
     @cached_property
-    def _core(self) -> "networkx.Graph":
-        import networkx
-
-        core = networkx.Graph()
+    def _core(self) -> Edges:
+        core: dict[str, list[tuple[str, int, Hop]]] = {}
         for hop in self.hops[::2]:
             if not self._is_bridge(hop) and self._gateway not in (hop.src, hop.dst):
                 # Whole picoseconds make 0.1 + 0.2 tie with 0.3. The lowest bits, a hash of the link's ends,
                 # leave one shortest path, the same whichever end a search starts from.
                 tie_break = hashed(0, "route", *sorted((hop.src, hop.dst)))
-                weight = (round(hop.link.latency * 1e12) << 128) + (1 << 96) + tie_break
-                core.add_edge(hop.src, hop.dst, weight=weight)
+                length = (round(hop.link.latency * 1e12) << 128) + (1 << 96) + tie_break
+                for each in hop, hop.reverse:
+                    core.setdefault(each.src, []).append((each.dst, length, each))
         return core
 
-    def _across_core(self, src: str, dst: str, is_closed: Callable[[Hop], bool] | None) -> list[str] | None:
+    @cached_property
+    def _graph(self) -> "networkx.Graph":
         import networkx
 
+        graph = networkx.Graph()
+        for node, edges in self._core.items():
+            graph.add_edges_from(
+                (node, other, {"weight": length, "hops": self._with_access([hop])})
+                for other, length, hop in edges
+                if node < other
+            )
+        return graph
+
+    def _across_core(self, src: str, dst: str, is_closed: Callable[[Hop], bool] | None) -> list[Hop] | None:
         if src not in self._core or dst not in self._core:
             return None
         if not is_closed:
             self._asked.update((src, dst))
-            root, end = (src, dst) if self._asked[src] >= self._asked[dst] else (dst, src)
-            if self._asked[root] >= _POPULAR:
-                parents, nodes = self._tree(root), [end]
-                while parents.get(nodes[-1]):
-                    nodes.append(parents[nodes[-1]][0])
-                return None if nodes[-1] != root else nodes if root == dst else nodes[::-1]
+        root, end = (src, dst) if self._asked[src] >= self._asked[dst] else (dst, src)
+        # A tree knows of faults alone, and not of those on the way to a gateway.
+        if self._asked[root] < _POPULAR or (is_closed and (is_closed is not _FAULTS or self._gateway)):
+            return self._between(src, dst, is_closed)
+        tree = self._tree(root, bool(is_closed))
+        if is_closed and (unseen := self._changes[self._changes_seen[root] :]):
+            tree.mend({hop.src for hops in unseen for hop in hops if hop.src in self._core})
+            self._changes_seen[root] = len(self._changes)
+        hops = tree.way_from(end)
+        return hops if root == dst or not hops else [hop.reverse for hop in reversed(hops)]
 
-        def weight(a: str, b: str, edge: dict[str, int]) -> int | None:
-            closed = is_closed and any(map(is_closed, self._with_access([self.exits[a][b]])))
-            return None if closed else edge["weight"]
-
-        try:
-            return networkx.bidirectional_dijkstra(self._core, src, dst, weight)[1]
-        except networkx.NetworkXNoPath:
-            return None
-
-    def _grow_tree(self, root: str) -> dict[str, list[str]]:
+    def _between(self, src: str, dst: str, is_closed: Any) -> list[Hop] | None:
         import networkx
 
-        return networkx.dijkstra_predecessor_and_distance(self._core, root)[0]
+        def unless_closed(_a: str, _b: str, edge: dict[str, Any]) -> int | None:
+            for hop in edge["hops"]:
+                if is_closed(hop):
+                    return None
+            return edge["weight"]
+
+        try:
+            _, nodes = networkx.bidirectional_dijkstra(
+                self._graph, src, dst, unless_closed if is_closed else "weight"
+            )
+        except networkx.NetworkXNoPath:
+            return None
+        return [self.exits[a][b] for a, b in pairwise(nodes)]
+
+    def _grow_tree(self, root: str, around_faults: bool) -> PathTree:
+        if around_faults:
+            self._changes_seen[root] = len(self._changes)
+        return PathTree(self._core, root, around_faults)

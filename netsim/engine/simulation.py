@@ -127,13 +127,19 @@ class Simulation:
     def link_usage(self) -> dict[str, list]:
         """Each direction of each link. `bytes` is payload, while `utilisation` counts TCP's overhead too."""
         hops, duration = self._router.hops, self.env.now
-        payload, wire = dict.fromkeys(hops, 0.0), dict.fromkeys(hops, 0.0)
+        payload, overhead = dict.fromkeys(hops, 0.0), dict.fromkeys(hops, 0.0)
         for route in self._router.routes.values():
-            for hop in route.hops:
-                payload[hop] += route.payload
-                wire[hop] += route.payload + route.overhead
-                wire[hop.reverse] += (route.payload + route.overhead) * self._post.transport.acknowledgements
-        rates = [hop.trace.mean(duration) if hop.trace else 8 * hop.capacity for hop in hops]
+            for tally, sent in (payload, route.payload), (overhead, route.overhead):
+                for hop in route.hops if sent else ():
+                    tally[hop] += sent
+        share = self._post.transport.acknowledgements
+        wire = [
+            payload[hop] + overhead[hop] + share * (payload[hop.reverse] + overhead[hop.reverse])
+            for hop in hops
+        ]
+        traces = {id(hop.trace): hop.trace for hop in hops if hop.trace}
+        means = {key: trace.mean(duration) for key, trace in traces.items()}
+        rates = [means[id(hop.trace)] if hop.trace else 8 * hop.capacity for hop in hops]
         return {
             "src": [hop.src for hop in hops],
             "dst": [hop.dst for hop in hops],
@@ -143,7 +149,7 @@ class Simulation:
             # What was still in a queue when the run ended has been sent, but not carried.
             "utilisation": [
                 min(8 * sent / (rate * duration), 1 + 1e-9) if rate and duration else 0.0
-                for sent, rate in zip(wire.values(), rates, strict=True)
+                for sent, rate in zip(wire, rates, strict=True)
             ],
         }
 

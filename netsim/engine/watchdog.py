@@ -32,6 +32,7 @@ class Watchdog:
     _machines: Machines
     _outages: Outages
     _idle: int = 0
+    _next_check: int = _CHECK_EVERY
     _last_seen: tuple[int, list | None] = 0, None
 
     def is_stuck(self) -> bool:
@@ -39,8 +40,10 @@ class Watchdog:
         if not self._clock.is_idle():
             return False
         self._idle += 1
-        if self._idle % _CHECK_EVERY:
+        if self._idle < self._next_check:
             return False
+        # A check can take as long as the network is large.
+        self._next_check = self._idle + _CHECK_EVERY + self._clock.ambient
         lost = self._outages.lost
         if any(job.machine.name not in lost for job in self._machines.current_jobs()):
             return False

@@ -10,20 +10,6 @@ from hypothesis import strategies as st
 from netsim.engine.max_min import Channel, MaxMin
 
 
-def progressive_filling(flows):
-    """The textbook method: raise all rates together, and freeze the flows of each channel that fills."""
-    rates = {}
-    while open_flows := [flow for flow in flows if flow not in rates]:
-        levels = {
-            channel: (channel.capacity - sum(rates[flow] for flow in rates if channel in flow.channels))
-            / sum(channel in flow.channels for flow in open_flows)
-            for channel in dict.fromkeys(channel for flow in open_flows for channel in flow.channels)
-        }
-        full = min(levels, key=levels.get)
-        rates |= {flow: max(levels[full], 0) for flow in open_flows if full in flow.channels}
-    return rates
-
-
 def assert_max_min_fair(flows):
     rates = {flow: flow.bottleneck.level for flow in flows}
     crossing = {}
@@ -53,7 +39,7 @@ CAPACITIES = {
 @settings(max_examples=25)
 @example(seed=685)  # an allowance that the level passes by a rounding error
 @example(seed=938)  # a capacity that falls and rises again within one instant
-def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
+def test_rates_and_progress_match_a_solution_from_scratch(fair_rates, capacity, seed):
     draw = random.Random(seed)
     channels = [Channel(capacity(draw)) for _ in range(draw.randint(1, 9))]
     sharing, left, now = MaxMin(), {}, 0.0
@@ -72,7 +58,7 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
                 sharing.resize(draw.choice(channels), capacity(draw))
         alarm = sharing.settle(now)
 
-        rates = progressive_filling(left)
+        rates = fair_rates({flow: flow.channels for flow in left}, lambda channel: channel.capacity)
         assert [flow.bottleneck.level for flow in left] == pytest.approx(
             [rates[flow] for flow in left], rel=1e-9
         )
@@ -84,6 +70,40 @@ def test_rates_and_progress_match_a_solution_from_scratch(capacity, seed):
         now = later
         for flow in sharing.finish(now):
             assert abs(left.pop(flow)) <= 1e-8 * max(channel.capacity for channel in flow.channels)
+
+
+def all_pairs(sharing, draw, count, capacity):
+    """Each node of a star in turn starts a flow to every other. Yields the time and the flows after each."""
+    up, down = ([Channel(capacity(draw)) for _ in range(count)] for _ in range(2))
+    for sender in range(count):
+        now = sender * 1e-9
+        yield (
+            now,
+            [sharing.add(None, [up[sender], down[to]], 1.0, now) for to in range(count) if to != sender],
+        )
+
+
+@pytest.mark.parametrize("capacity", CAPACITIES.values(), ids=CAPACITIES)
+@given(seed=st.integers(0, 2**32))
+@settings(max_examples=3)
+def test_rates_stay_fair_where_each_change_reaches_most_channels(capacity, seed):
+    sharing, flows = MaxMin(), set()
+    for now, started in all_pairs(sharing, random.Random(seed), 18, capacity):
+        flows.update(started)
+        sharing.settle(now)
+        assert_max_min_fair(flows)
+    while (now := sharing.settle(now)) < math.inf:
+        assert_max_min_fair(flows)
+        flows.difference_update(sharing.finish(now))
+    assert all(not min(channel.capacity for channel in flow.channels) for flow in flows)
+
+
+def test_a_change_that_reaches_every_channel_levels_each_about_once(monkeypatch):
+    sharing, levelled, count = MaxMin(), [], 60
+    monkeypatch.setattr(sharing, "_level", lambda *given: levelled.append(MaxMin._level(sharing, *given)))
+    for now, _ in all_pairs(sharing, random.Random(0), count, CAPACITIES["spread"]):
+        sharing.settle(now)
+    assert len(levelled) < 1.5 * count * (2 * count)
 
 
 @given(seed=st.integers(0, 2**32))

@@ -3,7 +3,7 @@ from itertools import pairwise, permutations
 
 import networkx as nx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netsim.engine import Link, Simulation
@@ -67,6 +67,44 @@ def test_routes_are_shortest_and_depend_on_the_links_alone(seed):
                 router.route(*pair)
     for src, dst in draw.sample(list(routes), len(routes)):
         assert nodes(shuffled, src, dst) == routes[src, dst] == routes[dst, src][::-1]
+
+
+@given(seed=st.integers(0, 2**32))
+@settings(max_examples=40)
+def test_detours_are_those_of_a_network_built_without_what_is_out(seed):
+    draw = random.Random(seed)
+    graph = nx.relabel_nodes(nx.connected_watts_strogatz_graph(20, draw.choice([2, 4]), 0.4, seed=seed), str)
+    links = [link(a, b, draw.choice([0, 0.001, 0.002])) for a, b in graph.edges]
+    router, out = Router(links), []
+    for hop in router.hops:
+        hop.fragile = True
+    pairs = [("0", node) for node in graph if node != "0"] + [draw.sample(list(graph), 2) for _ in range(5)]
+    usual = [router.route(*draw.sample(pair, 2)) for pair in pairs]
+    for _ in range(15):
+        for _ in range(draw.randint(1, 3)):
+            if draw.random() < len(out) / 8:
+                router.count_outage(out.pop(draw.randrange(len(out))), -1)
+            else:
+                out.append(draw.choice([*graph, *graph.edges]))
+                router.count_outage(out[-1], 1)
+        rest = Router(each for each in links if not {each.a, each.b, each[:2]} & set(out))
+        for route in draw.sample(usual, 4):
+            if detour := router.open_route(route):
+                assert [route.src, *(hop.dst for hop in detour.hops)] == nodes(rest, route.src, route.dst)
+            else:
+                with pytest.raises(RunError, match="no route"):
+                    rest.route(route.src, route.dst)
+
+
+def test_the_detours_of_a_busy_node_need_no_search_each(monkeypatch):
+    grid = nx.relabel_nodes(nx.grid_2d_graph(6, 6), lambda at: f"{at[0]}{at[1]}")
+    router = Router(link(a, b) for a, b in grid.edges)
+    for hop in router.hops:
+        hop.fragile = True
+    routes = [router.route("00", node) for node in list(grid)[2:]]
+    monkeypatch.delattr(nx, "bidirectional_dijkstra")
+    router.count_outage("01", 1)
+    assert {router.open_route(route).hops[0].dst for route in routes} == {"10"}
 
 
 def test_a_star_needs_no_search():

@@ -29,7 +29,7 @@ class IdealTransport(Transport):
         self._convoys = Convoys(clock, self._fluid)
 
     def start_all(self, messages: list[Message]) -> None:
-        now = self._clock._now
+        now, self._fluid.in_batch = self._clock._now, True
         for message in messages:
             route = message.route
             if (lane := route.lane) is None:
@@ -43,6 +43,7 @@ class IdealTransport(Transport):
                 message.receiver.expect(end)
             else:
                 self.start(message)
+        self._fluid.in_batch = False
 
     def stop(self, message: Message) -> float:
         lane = message.route.lane

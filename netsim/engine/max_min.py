@@ -23,6 +23,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count, islice
+from operator import attrgetter
 from typing import Any
 
 # Fractions of a channel's capacity. Rounding must not pass flows, or news of a change, back and forth
@@ -30,7 +31,9 @@ from typing import Any
 _OVERLOAD = 1 + 1e-13
 _NEGLIGIBLE = 1e-12
 _VOID = -1
-_FEW = 16  # changed channels, which are not worth putting in order
+_TICKET = attrgetter("ticket")
+# Putting changed channels in order pays only where a change has spread, and has reached many.
+_FEW = 16
 
 
 class Flow:
@@ -113,15 +116,21 @@ class Share:
         """Found when they are needed, from the shorter list. Keeping them would tax each hop of each move."""
         bottleneck, crossing = self.bottleneck, self.channel.crossing
         if len(crossing) <= len(bottleneck.goals):
-            return [flow for flow in crossing if flow.bottleneck is bottleneck]
-        return [flow for _, ticket, flow in bottleneck.goals if ticket == flow.ticket and flow in crossing]
+            found = [flow for flow in crossing if flow.bottleneck is bottleneck]
+        else:
+            found = [
+                flow for _, ticket, flow in bottleneck.goals if ticket == flow.ticket and flow in crossing
+            ]
+        return sorted(found, key=_TICKET) if len(found) > 1 else found
 
 
 class MaxMin:
     """Make all the changes of an instant, `settle` once, and call `finish` at the time that it returns."""
 
     def __init__(self) -> None:
-        self._added: dict[Flow, None] = {}  # since the last `settle`
+        self.in_batch = False
+        """While this is set, flows get their first bottleneck at the next `settle`, when more is known."""
+        self._batch: dict[Flow, None] = {}
         self._changed: dict[Channel, None] = {}
         self._alarms: list[tuple[float, int, Channel]] = []
         self._tickets = count()
@@ -129,11 +138,14 @@ class MaxMin:
     def add(self, owner: Any, channels: list[Channel], amount: float, now: float, weight: int = 1) -> Flow:
         flow = Flow()
         flow.owner, flow.channels, flow.weight = owner, channels, weight
-        flow.bottleneck, flow.goal = _NOWHERE, amount / weight
         for channel in channels:
             channel.crossing[flow] = None
             channel.flows += weight
-        self._added[flow] = None
+        if self.in_batch:
+            flow.bottleneck, flow.goal = _NOWHERE, amount / weight
+            self._batch[flow] = None
+        else:
+            self._place(flow, amount / weight, now)
         return flow
 
     def remove(self, flow: Flow, now: float) -> float:
@@ -153,11 +165,13 @@ class MaxMin:
 
     def settle(self, now: float) -> float:
         """Makes the rates fair again, and returns the time of the first alarm."""
-        if self._added:
-            self._place(now)
-        changed = self._changed
+        if self._batch:
+            for flow in self._batch:
+                self._place(flow, flow.goal, now)
+            self._batch.clear()
+        changed, has_spread = self._changed, False
         while changed:
-            for channel in [*changed] if len(changed) < _FEW else self._slowest_first():
+            for channel in self._slowest_first() if has_spread and len(changed) > _FEW else [*changed]:
                 if channel.members or channel.load > channel.capacity:
                     if channel.when_full:
                         channel.when_full()
@@ -166,6 +180,7 @@ class MaxMin:
                     if channel.members:
                         self._level(channel, now)
                 del changed[channel]
+            has_spread = True
         return self._alarms[0][0] if self._alarms else math.inf
 
     def finish(self, now: float) -> list[Flow]:
@@ -192,16 +207,14 @@ class MaxMin:
                     done.append(flow)
         return done
 
-    def _place(self, now: float) -> None:
+    def _place(self, flow: Flow, each: float, now: float) -> None:
         """Any first bottleneck would do, since `settle` corrects it. A good guess saves it the work."""
-        for flow in self._added:
-            least = math.inf
-            for channel in flow.channels:
-                if (level := channel.capacity / channel.flows) < least:
-                    least, guess = level, channel
-            self._join(flow, guess, flow.goal, now)
-            self._add_to_shares(guess, flow.channels, flow.weight)
-        self._added.clear()
+        least = math.inf
+        for channel in flow.channels:
+            if (even_share := channel.capacity / channel.flows) < least:
+                least, guess = even_share, channel
+        self._join(flow, guess, each, now)
+        self._add_to_shares(guess, flow.channels, flow.weight)
 
     def _slowest_first(self) -> Iterator[Channel]:
         """The changed channels, until none is left. A level depends only on lower ones, so few come twice."""
@@ -234,7 +247,7 @@ class MaxMin:
             del channel.crossing[flow]
             channel.flows -= weight
         if flow.bottleneck is _NOWHERE:
-            del self._added[flow]
+            del self._batch[flow]
         else:
             self._release(flow.bottleneck, weight)
             self._take_from_shares(flow.bottleneck, flow.channels, weight)

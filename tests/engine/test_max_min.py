@@ -45,7 +45,7 @@ def test_rates_and_progress_match_a_solution_from_scratch(fair_rates, capacity, 
     sharing, left, now = MaxMin(), {}, 0.0
     for _ in range(60):
         for _ in range(draw.choice([0, 1, 1, 5])):
-            action = draw.random()
+            action, sharing.in_batch = draw.random(), random.Random(now).random() < 0.3
             if action < 0.6 and len(left) < 25:
                 crossed = draw.sample(channels, draw.randint(1, min(4, len(channels))))
                 amount = draw.choice([1, draw.uniform(0.1, 3)]) * min(c.capacity or 1 for c in crossed)
@@ -75,6 +75,7 @@ def test_rates_and_progress_match_a_solution_from_scratch(fair_rates, capacity, 
 def all_pairs(sharing, draw, count, capacity):
     """Each node of a star in turn starts a flow to every other. Yields the time and the flows after each."""
     up, down = ([Channel(capacity(draw)) for _ in range(count)] for _ in range(2))
+    sharing.in_batch = True
     for sender in range(count):
         now = sender * 1e-9
         yield (

@@ -12,7 +12,7 @@ import numpy as np
 
 from netsim.data.table_columns import Column
 
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 16  # They fit the cache.
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class Learner(Arithmetic, ABC):
                 # The model may change its inputs in place.
                 batch = copy.deepcopy(batch) if key in self._test_pieces else batch
             else:
-                batch = self._rows(kept, positions)
+                batch = self._rows(kept, positions, to_score=True)
             marked = self._marked(members, batch)
             if self.task.kind == "amounts" and test.target_scale != (0, 1):
                 marked.scores, marked.truth = (
@@ -188,7 +188,7 @@ class Learner(Arithmetic, ABC):
         """Classes, standardised amounts or a user's targets, in the form that this kind of model trains on."""
 
     @abstractmethod
-    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch: ...
+    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch: ...
 
     @abstractmethod
     def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked: ...
@@ -212,9 +212,6 @@ class Learner(Arithmetic, ABC):
     def _for_scoring(self, features: Any) -> Any:
         """What `_marked` takes: all that can be computed before the vector is known."""
         return self._inputs(features)
-
-    def _batch(self, shard: Shard, kept: Batch | None, positions: np.ndarray, seed: int) -> Batch:
-        return self._rows(kept, positions) if kept else self._drawn(shard, positions, seed, self._inputs)
 
     def _drawn(
         self, shard: Shard, positions: np.ndarray | None, seed: int, inputs: Callable[[Any], Any]

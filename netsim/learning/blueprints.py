@@ -103,7 +103,7 @@ def _real(model: ModelSettings, dataset: Dataset, samples: Samples, training: Tr
             samples = replace(
                 samples, task=_task_under(str(name), tuple(model.widths), samples, training.loss)
             )
-    return replace(plan, input_shape=samples.shape, task=samples.task or plan.task)
+    return replace(plan, input_shape=samples.shape or (), task=samples.task or plan.task)
 
 
 def _rvfl(hidden: int, shape: tuple[int, ...], outputs: int) -> Blueprint:

@@ -178,6 +178,9 @@ class Job(NamedTuple):
     rates: Sequence[float] | None = None
     """For each batch, the share of the learning rate that the schedule leaves."""
 
+    def share(self, step: int) -> float:
+        return self.rates[step] if self.rates else 1.0
+
 
 class Score(NamedTuple):
     """By the task's metric. A class with no test sample has an accuracy of NaN."""

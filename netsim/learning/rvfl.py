@@ -91,7 +91,11 @@ class RvflLearner(Learner):
             root = job.state.root.copy(order="F")
         pull, squares, samples = np.zeros_like(beta), 0.0, np.concatenate(job.batches)
         for number, rows in enumerate(_blocks(samples)):
-            inputs, labels = self._batch(job.shard, kept, rows, derive_seed(job.seed, number))
+            inputs, labels = (
+                self._rows(kept, rows)
+                if kept
+                else self._drawn(job.shard, rows, derive_seed(job.seed, number), self._inputs)
+            )
             hidden = self._hidden(inputs)
             errors = self._wanted(labels) - hidden @ beta
             pull += hidden.T @ errors
@@ -113,7 +117,7 @@ class RvflLearner(Learner):
     def _targets(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
+    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch:
         return (
             batch
             if len(positions) == len(batch[1]) and (np.diff(positions) == 1).all()

@@ -50,6 +50,7 @@ def toy():
             classes=list(range(classes or 0)),
             **dict.fromkeys(("tokens", "given_shape", "examples", "test_sites")),
             label_shape=(),
+            raw_sample_size=x[0].nbytes,
             input_shape=shape,
             outputs=classes or 1,
             train=rows[:count],

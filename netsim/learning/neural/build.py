@@ -93,23 +93,13 @@ def mistakes(name: object, what: str, kind: type[Exception] = InputError) -> Ite
         raise kind(f"model `{name}` {what}: {explain(error)}") from error
 
 
-class _Pool(nn.MaxPool2d):
-    """Torch's pooling records where each maximum was. Without gradients, not doing so is 4 times as fast."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or maps.shape[-1] % 2 or maps.shape[-2] % 2:
-            return super().forward(maps)
-        rows = torch.maximum(maps[..., ::2, :], maps[..., 1::2, :])
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
-
-
 def _sequential(stack: list[Layer]) -> nn.Sequential:
     modules: list[nn.Module] = []
     for layer in stack:
         if layer.kernel:
             # Pooling before ReLU gives the same numbers, and leaves ReLU a quarter of the work.
             convolution = nn.Conv2d(layer.inputs, layer.outputs, layer.kernel, padding=layer.padding)
-            modules += [convolution, _Pool(2, ceil_mode=True), nn.ReLU()]
+            modules += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         else:
             if not any(isinstance(module, nn.Flatten) for module in modules):
                 modules.append(nn.Flatten())

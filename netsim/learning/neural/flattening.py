@@ -77,12 +77,12 @@ class Flattening:
         self.counters = np.array(counters, np.intp)
 
     def views(self, vector: Tensor) -> list[Tensor]:
-        """The parameters, sharing the vector's memory."""
-        pieces = vector[: self.parameters].split(self._sizes)
+        """The parameters, sharing the vector's memory. Several vectors may stand in rows."""
+        pieces = vector[..., : self.parameters].split(self._sizes, -1)
         return [
-            piece.view(shape[0], shape[2], shape[3], shape[1]).permute(0, 3, 1, 2)
+            piece.view(*piece.shape[:-1], shape[0], *shape[2:], shape[1]).movedim(-1, -3)
             if self._turned(shape)
-            else piece.view(shape)
+            else piece.view(piece.shape[:-1] + shape)
             for piece, shape in zip(pieces, self.shapes.values(), strict=True)
         ]
 

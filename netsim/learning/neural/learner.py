@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from netsim.checksums import digest
 from netsim.errors import InputError, RunError
 from netsim.learning.base import Learner, even_slices
 from netsim.learning.interface import Batch, Blueprint, Dataset, Encoder, Job, Samples, State, Vector
+from netsim.learning.neural import abreast
 from netsim.learning.neural.build import build, checksums_as_built, mistakes
 from netsim.learning.neural.devices import describe, on_chosen_device, using
 from netsim.learning.neural.flattening import as_array, copied, frozen, trainable
@@ -157,9 +159,26 @@ class NeuralLearner(Learner):
                 # If the mistake is the model's own, that loop reports it.
                 self.stacking = False
                 self._stacks.clear()
-        size = max(len(batch) for job, _ in work for batch in job.batches)
+        network, sizes = self._network, [max(map(len, job.batches)) for job, _ in work]
+        # The two ways differ in the last digits, so each job's own terms decide which it takes.
+        most = self._piece(self._flops) if network.chain and not network.bfloat16 else 0
+        chained = [size <= most for size in sizes]
+        together = {index: job for index, (job, kept) in enumerate(work) if kept and chained[index]}
+        groups = abreast.groups(together, network) if together else []
+        groups += [[index] for index in range(len(work)) if index not in together]
         spare_threads = self._on_cpu and len(work) < thread_count()
-        return self._map(partial(self._train_alone, spare_threads=spare_threads), work, size * self._flops)
+
+        def train(group: list[int]) -> list[Trained]:
+            job, kept = work[first := group[0]]
+            if not chained[first]:
+                return [self._train_alone((job, kept), spare_threads)]
+            if kept:
+                return abreast.train(network, self._optimizer, [work[index] for index in group])
+            return abreast.train_lazily(network, self._optimizer, job, partial(self._draw, job))
+
+        by_group = self._map(train, groups, max(sizes) * max(map(len, groups)) * self._flops)
+        found = dict(zip(chain(*groups), chain(*by_group), strict=True))
+        return [found[index] for index in range(len(work))]
 
     def _train_alone(self, work: Work, spare_threads: bool = False) -> Trained:
         job, kept = work
@@ -181,9 +200,7 @@ class NeuralLearner(Learner):
         self._layout.round_(weights)
         for step, positions in enumerate(job.batches):
             workers.stop_if_abandoned()
-            drawn = (
-                None if kept else self._batch(job.shard, None, positions, derive_seed(job.seed, "draw", step))
-            )
+            drawn = None if kept else self._draw(job, step)
             # The pieces are the same whether or not there are threads to spare, and so is their sum.
             pieces = (
                 _MOST_PIECES if network.traits.separable and (kept or self._samples.examples is None) else 1
@@ -199,12 +216,15 @@ class NeuralLearner(Learner):
                 gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
             idle = [] if rest or hook else network.replica().idle
             resting = [(place, weights[place].clone()) for place in self._layout.places(idle)] if idle else []
-            self._optimizer.step(weights, gradient, state, job.rates[step] if job.rates else 1.0)
+            self._optimizer.step(weights, gradient, state, job.share(step))
             for place, values in resting:
                 weights[place] = values
             self._layout.round_(weights)
         network.read_buffers(vector)
         return vector.cpu().numpy(), to_host(state, len(job.batches))
+
+    def _draw(self, job: Job, step: int) -> Batch:
+        return self._drawn(job.shard, job.batches[step], derive_seed(job.seed, "draw", step), self._inputs)
 
     def _naming(self, batch: Batch) -> "_Naming":
         return _Naming(self.blueprint.name, self._own_loss, batch)
@@ -219,7 +239,11 @@ class NeuralLearner(Learner):
             labels = torch.tensor(labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64)
         return on_tensors(lambda each: each.to(self._device), labels)
 
-    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
+    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch:
+        first, count = int(positions[0]), len(positions)
+        # A module may change its inputs in place, and a chain does not.
+        if to_score and self._network.chain and np.array_equal(positions, np.arange(first, first + count)):
+            return batch[0][first : first + count], batch[1][first : first + count].clone()
         chosen = torch.tensor(positions, dtype=torch.int64, device=self._device)
         inputs, targets = (on_tensors(lambda each: each.index_select(0, chosen), part) for part in batch)
         return inputs, targets

@@ -1,7 +1,7 @@
 """A module as a function of its flat vector, which any number of threads may call at once."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -11,11 +11,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from netsim.errors import RunError
 from netsim.learning.interface import Batch, Samples
+from netsim.learning.neural.chain import Chain
 from netsim.learning.neural.flattening import Flattening, copied, frozen, same, trainable
 from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.objective import Objective, call
 from netsim.learning.neural.runtime import seeded
 from netsim.learning.neural.tasks import trial_batch
+from netsim.learning.neural.tracing import as_chain
 from netsim.learning.outputs import on_tensors, tensors_in
 from netsim.seeds import generator_states
 
@@ -61,6 +63,9 @@ class Replica:
                 self.parameters[index].data.copy_(self._views[index])
         return self
 
+    def chained(self, chain: Chain) -> Callable[[Tensor], Tensor]:
+        return lambda inputs: chain.outputs([view[None] for view in self._views], inputs[None])[0]
+
     def reclaim(self) -> bool:
         """Brings back into the vector the parameters that a pass has moved, and says if there were any.
 
@@ -89,6 +94,11 @@ class FlatModule:
             # A model that calls `.view` on its feature maps needs torch's usual order.
             self.traits = _probe(module, samples, objective, channels_last=False)
         self.layout = Flattening(module, self.traits.channels_last, objective.task.fixed)
+        self.chain = None
+        if device.type == "cpu" and self.traits.separable and not self.layout.narrow:
+            with seeded(0, everything=True):
+                inputs, _ = trial_batch(samples, [0, 1, 2])
+                self.chain = as_chain(Replica(module, self.layout).module, inputs)
         self.template = module.to(self.device)
         self._replicas = threading.local()
         if device.type != "cpu":
@@ -133,14 +143,15 @@ class FlatModule:
                     "count the steps in a buffer beside it"
                 )
 
-    def outputs(self, vector: Tensor, inputs: Any, targets: Any = None) -> Any:
-        module = self.replica().bind(vector, training=False).module
+    def outputs(self, vector: Tensor, inputs: Any, targets: Any = None, by_module: bool = False) -> Any:
+        replica = self.replica().bind(vector, training=False)
+        module = replica.chained(self.chain) if self.chain and not by_module else replica.module
         with torch.no_grad(), self.forward_pass(0, self.traits.draws_in_scoring):
             return call(module, self.objective.task, self.layout.arrange(inputs), targets)
 
     def last_hidden(self, vector: Tensor, inputs: Any) -> Tensor:
         with last_hidden(self.replica().module) as hidden:
-            self.outputs(vector, inputs)
+            self.outputs(vector, inputs, by_module=True)
         return hidden[0].flatten(1).float()
 
     @contextmanager

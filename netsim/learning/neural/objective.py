@@ -16,6 +16,8 @@ from netsim.learning.outputs import IGNORED, by_sample, loss_among, main_output,
 from netsim.learning.scoring import Marked
 from netsim.usercode import UserFunction
 
+aten = torch.ops.aten
+
 
 def call(module: Callable[..., Any], task: Task, inputs: Any, targets: Any = None) -> Any:
     if task.cast:
@@ -47,6 +49,7 @@ class Objective:
         self.task, self._own = task, loss and own_loss(loss, device)
         self._ignored = task.ignored
         self._values = torch.tensor(task.values, dtype=torch.float64, device=device) if task.values else None
+        self._plain_classes = task.kind == "classes" and task.link == "logit" and not task.values
         self.by_position = not (self._own or task.has_loss)
         """Whether the loss is the mean of `losses`."""
 
@@ -60,6 +63,26 @@ class Objective:
             return functional.cross_entropy(scores, truth)
         losses, counts = self.losses(scores, truth), self.counted(scores, truth)
         return losses.sum() / counts.sum().clamp(min=1)
+
+    def by_agency(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For a batch in each row, with one label for each sample: its `loss`, and the gradient by the outputs."""
+        rows, size = outputs.shape[:2]
+        if self._plain_classes and outputs.ndim == 3 and targets.ndim == 2:
+            # The commonest loss by far, where autograd would take as long as a small model.
+            logs, terms = outputs.flatten(0, 1).log_softmax(1), (targets.flatten().long(), None, 0, IGNORED)
+            losses, weight = aten.nll_loss_forward.default(logs, *terms)
+            counts = targets.ne(IGNORED).sum(1, keepdim=True, dtype=logs.dtype).clamp_(min=1)
+            shares = counts.reciprocal().expand(rows, size).flatten()
+            slope = aten.nll_loss_backward.default(shares, logs, *terms, weight)
+            slope = aten._log_softmax_backward_data.default(slope, logs, 1, logs.dtype)
+            return losses.view(rows, size).sum(1, keepdim=True).div_(counts), slope.view_as(outputs)
+        logits = self.logits(outputs.requires_grad_().reshape(rows * size, -1))
+        scores, truth = self.arranged(logits, targets.flatten(0, 1))
+        counts = self.counted(scores, truth).view(rows, -1).sum(1, keepdim=True).clamp_(min=1)
+        losses = self.losses(scores, truth).view(rows, -1)
+        (slope,) = torch.autograd.grad(losses, outputs, counts.reciprocal().expand_as(losses))
+        outputs.requires_grad_(False)
+        return losses.detach().sum(1, keepdim=True) / counts, slope
 
     def losses(self, scores: Tensor, truth: Tensor) -> Tensor:
         """Each position's, or each label's, and 0 where the truth is not known."""

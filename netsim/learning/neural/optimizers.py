@@ -39,6 +39,11 @@ class Optimizer:
     decay: float = 0
     dtype: torch.dtype = torch.float32
 
+    @property
+    def averages(self) -> int:
+        """How many it keeps for each parameter."""
+        return int(self.momentum > 0) if self.name == "sgd" else 2
+
     def start(
         self, earlier: Moments[np.ndarray] | None, parameters: int, device: torch.device
     ) -> Moments[Tensor]:
@@ -46,8 +51,7 @@ class Optimizer:
         steps, loss = torch.zeros(2, 1, device=device, dtype=self.dtype)
         if earlier:
             return Moments(*(torch.tensor(part, device=device) for part in earlier[:2]), loss)  # type: ignore[call-arg]
-        kept = int(self.momentum > 0) if self.name == "sgd" else 2
-        return Moments(steps, torch.zeros(kept, parameters, device=device, dtype=self.dtype), loss)
+        return Moments(steps, torch.zeros(self.averages, parameters, device=device, dtype=self.dtype), loss)
 
     def step(
         self, weights: Tensor, gradient: Tensor, state: Moments[Tensor], share: float | Tensor = 1.0

@@ -1,6 +1,8 @@
 """Apps give Flower's own results, whichever of its parts they use."""
 
 import random
+import socket
+import sys
 import time
 from pathlib import Path
 
@@ -142,6 +144,38 @@ def test_mods_run_and_noise_follows_the_seed(app):
     assert (first == again).all() and (first != other).all()
     # Clipped to a norm of 500, each of 250,000 weights moves by 1. The noise is 0.002 * 500 / 2.
     assert (first.mean(), first.std()) == pytest.approx((1, 0.5), abs=0.01)
+
+
+# Each node's change is clipped to a norm of 1, so each of four weights moves by a half.
+@pytest.mark.parametrize(
+    ("mods", "made"),
+    [
+        ("mod.LocalDpMod(1, 1e-9, 1, 0.5), mod.message_size_mod, mod.arrays_size_mod", "plain"),
+        (
+            "mod.adaptiveclipping_mod",
+            "strategy.DifferentialPrivacyClientSideAdaptiveClipping(plain, 0, 2, 1)",
+        ),
+    ],
+)
+def test_mods_clip(app, mods, made):
+    app.write(f"""
+        from flwr.clientapp import mod
+
+        client, plain = ClientApp(mods=[{mods}]), strategy.FedAvg(fraction_evaluate=0)
+        client.train()(step)
+        main = lambda grid, context: {made}.start(grid, ArrayRecord([np.zeros(4)]), 1)
+    """)
+    assert weights(app.run()) == pytest.approx(0.5, abs=1e-6)
+
+
+def test_the_legacy_wrapper_clips_with_no_socket_or_ray(app, monkeypatch):
+    private = "lambda: old.DifferentialPrivacyClientSideFixedClipping(old.FedAvg(), 0, 1, 2)"
+    app.write(LEGACY + f"SIZE = 4\nclient, server = legacy({private}, [fixedclipping_mod])")
+    calls = []
+    for name in ("connect", "bind"):
+        monkeypatch.setattr(socket.socket, name, lambda *given: calls.append(given))
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert weights(app.run(protocol={"runtime": "deployment"})) == pytest.approx(1) and not calls
 
 
 def test_the_legacy_server_asks_its_nodes_side_by_side(app):

@@ -71,6 +71,20 @@ def test_stored_results_are_reused_until_a_file_of_the_app_changes(app, tmp_path
     assert run() == 8
 
 
+def test_an_interrupted_sweep_runs_only_what_is_missing(app, tmp_path):
+    app.write("""
+        def main(*given):
+            if Path(__file__).parents[1].joinpath("starts").stat().st_size == 2:
+                raise KeyboardInterrupt
+            fedavg(*given)
+    """)
+    scenario = app.scenario(sweep={"seed": [0, 1]})
+    with pytest.raises(KeyboardInterrupt):
+        netsim.run(scenario, out=tmp_path / "out", report=False)
+    results = netsim.run(scenario, out=tmp_path / "out", report=False)
+    assert results.summary["time_s"].tolist() == pytest.approx([8, 8], abs=0.02) and app.starts == 3
+
+
 @pytest.mark.parametrize("limit", [{"target": 4, "stop": True}, {"until": "13 s"}])
 def test_a_run_ends_at_the_target_or_the_budget_with_that_model(app, limit):
     results = app.run(protocol={"config": {"rounds": 50}}, evaluation=MEAN | limit)

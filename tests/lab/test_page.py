@@ -123,6 +123,11 @@ def the_first_prediction_counts(student):
             "No. You predicted “About 10×”. The answer:",
         ]
         student.reload()
+    # As if another tab had answered while this one still shows the question.
+    student.tab.evaluate("localStorage.setItem('netsim lab q2-3', 'About 5×')")
+    student.tab.evaluate("document.querySelector('#q2-3 [value^=Between]').click()")
+    student.tab.evaluate("document.forms['q2-3'].requestSubmit()")
+    assert student.read("#q2-3 .mark") == ["No. You predicted “About 5×”. The answer:"]
     student.tab_to(".again")
     student.press("Enter")
     assert not student.sees("#q2-1 .answer")
@@ -229,6 +234,15 @@ def test_random_states_agree_with_netsim_run_on_their_saved_scenarios(browser, l
                 list(curve["time_s"]), rel=1e-4
             )
             assert [point["y"] / 100 for point in points] == pytest.approx(list(curve["accuracy"]))
+            bars = student.tab.evaluate(
+                "Chart.getChart('timelines').data.datasets.flatMap((set) => set.data)"
+            )
+            spans = sorted(
+                bar["x"] for bar in bars if bar["y"].lower() == side and isinstance(bar["x"], list)
+            )
+            # End to end, with no gap, from the start to the finish.
+            starts, ends = zip(*spans, strict=True)
+            assert [*starts, run["time_s"] / seconds] == pytest.approx([0, *ends], rel=1e-4)
         speedups = [
             float(text.replace(",", "")) for text in student.read("speedup", "full_formula", "simple_formula")
         ]

@@ -221,7 +221,7 @@ def time_shares(study: Comparison, run: int) -> str:
     if not stopped.empty:
         whose = _owned(stopped["node"].iloc[0], "outage") if stopped["node"].nunique() == 1 else "outages"
         seconds[whose] = stopped["seconds"].sum()
-    seconds["waiting for work that was cut off"] = seconds_cut_off(events, path, until)
+    seconds["work that was cut off"] = seconds_cut_off(events, path, until)
     seconds["standing idle"] = until - seconds.sum()
     shares = (seconds[seconds >= 0.005 * until] / until).sort_values(ascending=False, kind="stable")
     return listed(f"{what} ({share(part)})" for what, part in shares.items())

@@ -146,6 +146,8 @@ def _one_legend(figure: Figure, panels: list[Axes], inches: float) -> Any:
         box.remove()
     if not entries:
         return None
+    # A later panel's competitors go before the keys that all panels share.
+    entries = dict(sorted(entries.items(), key=lambda entry: entry[0] in ("target", style.RANGE)))
     options = {"loc": "lower center", "frameon": False, "borderaxespad": 0.2, "borderpad": 0}
     columns = style.legend_columns(list(entries), inches)
     legend = style.spelled_legend(

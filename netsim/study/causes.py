@@ -83,7 +83,7 @@ class _Search:
             self._try(_NETWORK, _perfect(self.world, None))
         if any(getattr(stage.protocol, "deadline", None) for stage in self.world.setup.stages):
             self._try_the_late()
-        elif sum(max(0, self.share(kind)) for kind in self.times if kind is not _NETWORK) < 0.5:
+        if sum(max(0, self.share(kind)) for kind in self.times if kind is not _NETWORK) < 0.5:
             self._try_pairs()
 
     def _try_the_late(self) -> None:
@@ -121,15 +121,10 @@ class _Search:
         """Adds to `cause` the suspects whose relief alone saves most, and its time."""
         strains = kind.strains(self.world, self._usage) if kind.strains else {}
         own, best = self.watch.seconds, None
-        everyone = {(name,) for name in self.world.setup.layout.agencies}
         for tier in islice(_tiers(strains), _MOST_TRIED):
             if len(strains) == 1:
                 seconds = cause["all_s"]
-            elif (
-                len(tier) > _MOST_NAMED
-                or len(tier) == len(strains)
-                or {each.ends for each in tier} == everyone
-            ):
+            elif not self._stands_out(tier, strains):
                 return
             else:
                 seconds = self.watch.time(kind.relieve(self.world, tier), self.budget)[0]
@@ -144,16 +139,20 @@ class _Search:
     def narrow_both(self, both: Kind, cause: Row) -> None:
         """Adds to `cause` its two `parts`, and the most strained of each if those give most of the saving."""
         cause["parts"] = [{"kind": kind.name} for kind in both.parts]
-        tiers = {
-            kind: next(_tiers(kind.strains(self.world, self._usage)), [])
-            for kind in both.parts
-            if kind.strains
-        }
-        if all(0 < len(tier) <= _MOST_NAMED for tier in tiers.values()):
-            seconds = self.watch.time(_together(self.world, tiers), self.budget)[0]
-            if self.watch.seconds - seconds >= (self.watch.seconds - cause["all_s"]) / 2:
-                cause |= {"time_s": seconds} | _named([each for tier in tiers.values() for each in tier])
-                cause["parts"] = [{"kind": kind.name} | _named(tier) for kind, tier in tiers.items()]
+        tiers = {}
+        for kind in both.parts:
+            strains = kind.strains(self.world, self._usage) if kind.strains else {}
+            tiers[kind] = next(_tiers(strains), [])
+            if not self._stands_out(tiers[kind], strains):
+                return
+        seconds = self.watch.time(_together(self.world, tiers), self.budget)[0]
+        if self.watch.seconds - seconds >= (self.watch.seconds - cause["all_s"]) / 2:
+            cause |= {"time_s": seconds} | _named([each for tier in tiers.values() for each in tier])
+            cause["parts"] = [{"kind": kind.name} | _named(tier) for kind, tier in tiers.items()]
+
+    def _stands_out(self, tier: list[Suspect], strains: Strains) -> bool:
+        everyone = {(name,) for name in self.world.setup.layout.agencies}
+        return len(tier) <= min(_MOST_NAMED, len(strains) - 1) and {each.ends for each in tier} != everyone
 
 
 def _named(suspects: Sequence[Suspect]) -> Row:

@@ -1,9 +1,10 @@
 """A study: every point of a scenario's sweep, validated before any of them runs."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ TIMING_MODEL = 2
 # Tables that seldom change what is learned. This only sorts points into groups; keys decide what is shared.
 _TIMING_TABLES = ("network", "traffic", "outage", "upgrade", "costs", "output", "plan")
 _MOST_SITES_NOTED = 20
+_LONGEST_LABEL = 200
 _RATES = (
     *("compute", "processing", "encrypt_rate", "add_rate", "decrypt_rate", "price_per_hour", "price_per_gb"),
     *("bandwidth", "uplink", "downlink", "trace", "uplink_trace", "downlink_trace"),
@@ -242,7 +244,7 @@ def _cells(study: Study, key: Key, raw: Any, scenario: Scenario) -> Row:
         return cells
     value = _validated(scenario, key)
     if isinstance(raw, list | tuple):
-        value = _distinct(study, key, as_typed(raw, limit=200), raw)
+        value = _distinct(study, key, _list_label(raw), raw)
     elif isinstance(value, UserFunction):
         value = str(value)
     elif not isinstance(value, bool | int | float | str):
@@ -252,6 +254,15 @@ def _cells(study: Study, key: Key, raw: Any, scenario: Scenario) -> Row:
             raw if isinstance(raw, bool) else _distinct(study, key, text, raw) if number is None else number
         )
     return {".".join(key): value}
+
+
+def _list_label(items: Sequence[Any]) -> str:
+    """As typed if it fits. Otherwise its repeats are counted, which keeps the odd one out in sight."""
+    if len(typed := as_typed(items, limit=_LONGEST_LABEL + 1)) <= _LONGEST_LABEL:
+        return typed
+    runs = ((text, len(list(alike))) for text, alike in groupby(map(as_typed, items)))
+    counted = ", ".join(f"{count} × " * (count > 1) + text for text, count in runs)
+    return f"[{counted}]" if len(counted) < _LONGEST_LABEL else typed
 
 
 def _distinct(study: Study, key: Key, label: str, raw: Any) -> str:

@@ -97,7 +97,7 @@ def test_a_machine_that_misses_the_deadline_is_named(declared):
     scenario = declared(ROUNDS | {"deadline": "30 s"}, 4, network=FAST_HUB)
     text = said(scenario, {"agencies.site.a3.compute": "1 samples/s"})
     assert "mostly for a3's machine: with no limit on it, it would take 40 s and not 300 s." in text
-    assert "waiting for work that was cut off (87%)" in text
+    assert "on work that was cut off (87%)" in text
 
 
 def test_a_deadline_that_one_site_misses_by_its_link_and_one_by_its_machine(declared):
@@ -107,10 +107,11 @@ def test_a_deadline_that_one_site_misses_by_its_link_and_one_by_its_machine(decl
     assert "othing in the network" not in text
 
 
-def test_a_link_and_a_machine_that_hide_each_other_are_named_together(declared):
+@pytest.mark.parametrize("slack", [{}, {"deadline": "1 h"}])
+def test_a_link_and_a_machine_that_hide_each_other_are_named_together(declared, slack):
     # a2 trains for 100 s between trips of 1 s, and a3 for 2 s between trips of 50 s.
     slow = {"agencies.site.a2.compute": "6 samples/s", "agencies.site.a3.bandwidth": "160 kbit/s"}
-    results = netsim.run(declared(ROUNDS | {"rounds": 1}, 4, network=FAST_HUB), overrides=slow)
+    results = netsim.run(declared(ROUNDS | {"rounds": 1} | slack, 4, network=FAST_HUB), overrides=slow)
     assert report.answer(results)[1] == (
         "It waited mostly for a3's link and a2's machine at once: "
         "with both twice as fast, it would take 52 s and not 102 s."
@@ -369,3 +370,7 @@ def test_lists_that_are_written_alike_are_two_rows(declared):
     lists = [["8 Mbit/s"] * 29 + [last] for last in ("8 Mbit/s", "80 kbit/s")]
     table = report.table(netsim.run(declared({"name": "one-shot"}, 30, sweep={"network.bandwidth": lists})))
     assert list(table["time"]) == ["32 s", "102 s"]
+    assert list(table["bandwidth"]) == ['[30 × "8 Mbit/s"]', '[29 × "8 Mbit/s", "80 kbit/s"]']
+    uneven = [["8 Mbit/s", "9 Mbit/s"] * 14 + each[-2:] for each in lists]
+    results = netsim.run(declared({"name": "one-shot"}, 30, sweep={"network.bandwidth": uneven}))
+    assert len(report.table(results)) == 2

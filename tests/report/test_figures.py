@@ -136,6 +136,17 @@ def test_the_waterfall_steps_from_the_formula_to_the_simulation(made_up):
     assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(0, 8), (8, -3), (5, 1), (0, 6)]
 
 
+def test_a_gain_on_the_way_to_the_target_is_from_fewer_passes(made_up):
+    steps = [
+        (0, "formula", 0, 4),
+        (0, "simulated", 0, 4),
+        (0, "more passes", 1, 5),
+        (0, "to the target", 0, 5),
+    ]
+    ax = report.audit_waterfall(made_up([{}], audit=steps))
+    assert ax.get_yticklabels()[2].get_text() == "fewer passes"
+
+
 def test_a_point_that_some_seeds_missed_is_drawn_hollow_and_off_the_line(made_up):
     runs = [
         {"network.bandwidth": b, "seed": seed, "target": 0.9, "accuracy": 0.9, "time_to_target_s": time}

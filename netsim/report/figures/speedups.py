@@ -87,7 +87,10 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
         steps = steps.replace({"step": {"simulated": "to the target"}})
     # A cause that changes nothing only lengthens the list.
     totals = steps["step"].isin(["formula", "simulated", "to the target"])
-    steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 1e-9 * steps["speedup"])]
+    steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 1e-9 * steps["speedup"])].copy()
+    steps["step"] = steps["step"].mask(
+        (steps["step"] == "more passes") & (steps["change"] > 0), "fewer passes"
+    )
     ax = style.axes(ax, study.title(run))
     ax.grid(False, axis="y")
     levels = steps["speedup"].to_numpy(float)

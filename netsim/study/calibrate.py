@@ -14,8 +14,8 @@ def calibrate(study: Study) -> Iterator[str]:
     """Lines of TOML with this machine's rates."""
     point = study.points[0]
     setup = point.prepared()
-    protocols = (each for p in study.points for each in p.scenario.protocols if isinstance(each, Encryption))
-    schemes = {each.encryption: each for each in protocols if each.encryption != "none"}
+    protocols: list[object] = [each for p in study.points for each in p.scenario.protocols]
+    schemes = {p.encryption: p for p in protocols if isinstance(p, Encryption) and p.encryption != "none"}
     if setup.dataset and not point.timing_only:
         stage, shard = setup.stages[0], max(setup.shards.values(), key=lambda shard: shard.count)
         batch = min(stage.training.batch_size, shard.count)

@@ -1,6 +1,7 @@
 import pytest
 
 import netsim
+from netsim.study.points import read_study
 
 ROUND = {"name": "synchronized", "rounds": 1, "local_epochs": 1}
 APART = {"bandwidth": "8 Mbit/s", "hub_bandwidth": "unlimited"}
@@ -59,3 +60,9 @@ def test_an_upgrade_changes_one_thing(declared, compute):
 def test_an_upgrade_of_nothing_is_refused(declared, upgrade, message):
     with pytest.raises(netsim.InputError, match=message):
         netsim.run(declared(ROUND, upgrade=[upgrade]))
+
+
+def test_points_that_differ_in_a_sites_price_go_to_one_worker(small):
+    sweep = {"agencies.site.a1.price_per_gb": [1, 2], "agencies.site.a1.price_per_hour": [1, 2]}
+    points = read_study(small({"name": "one-shot"}, sweep=sweep)).points
+    assert len({point.group for point in points}) == 1

@@ -81,6 +81,8 @@ class Trials:
             timing_only=self._declared or not needs_values,
             give_up=lambda record: record.latest is not None and record.latest.row["time_s"] > limit,
         )
+        if isinstance(run.error, InputError):
+            raise run.error
         if run.error and not isinstance(run.error, RunError):
             raise RunError(explain(run.error)) from run.error
         return run

@@ -245,9 +245,15 @@ def _of_the_app(study: Comparison) -> Iterator[str]:
             f"that run's: {show(own, 's')} of {show(whole, 's')}."
         )
     summary = study.results.summary
-    if "client_error" in summary and not (raised := summary[summary["client_errors"] > 0]).empty:
-        run, times, first = raised[["run", "client_errors", "client_error"]].iloc[0]
-        yield f"In run {run} the ClientApp raised {counted(int(times), 'error')}, the first at {first}."
+    for total, first, what, noun in (
+        ("client_errors", "client_error", "the ClientApp raised", "error"),
+        ("lost_replies", "lost_reply", "the server had no reply to", "message"),
+    ):
+        if has(summary, total):
+            run, times, where = summary.dropna(subset=total)[["run", total, first]].iloc[0]
+            yield f"In run {run} {what} {counted(int(times), noun)}, the first at {where}."
+    if has(summary, "app_metrics"):
+        yield f"For a score, set evaluation.metric to one of the app's: {summary['app_metrics'].dropna().iloc[0]}."
 
 
 def _also_ran(study: Comparison, points: pd.DataFrame) -> list[str]:

@@ -71,7 +71,8 @@ class SavedModels:
         files = self.summary.set_index("run").get("model_file")
         if files is None or not isinstance(file := files.get(run), str):
             raise InputError(
-                f"run {run} kept no model: it failed, was timing only, or had output.model = false"
+                f"run {run} kept no model: it failed, was timing only, had output.model = false, "
+                "or is of a Flower app in which no strategy made one"
             )
         return file
 

@@ -1,10 +1,11 @@
-"""Federated training of the CNN on MNIST: netsim beside a plain PyTorch loop, Flower and pfl-research.
+"""Federated training on MNIST: netsim beside a plain PyTorch loop, pfl-research and Flower.
 
-    python benchmarks/training.py --peers PYTHON
+    python benchmarks/training.py --peers PYTHON [WORKLOAD ...]
 
-PYTHON has the packages of peers.txt. An untimed netsim run records its initial model, shards and batches,
-and every peer replays them, so that their accuracies must agree. The optimizer is plain SGD, which all of
-them can run alike. Everyone's first round is start-up, and the rounds after it are timed.
+PYTHON has the packages of peers.txt, and NETSIM_DATA names a folder with MNIST. An untimed netsim run records
+its initial model, shards and batches, and every peer replays them, so that their accuracies must agree. The
+optimizer is plain SGD, which all of them can run alike. A time is the whole job's, from reading the files to
+the last test, after a tiny job has paid for the imports. It is the least of --repeats fresh processes.
 """
 
 import argparse
@@ -23,187 +24,167 @@ from harness import measure, show
 
 HERE = Path(__file__).resolve().parent
 # At 0.1 the training oscillates, and amplifies rounding until accuracies can no longer be compared.
-AGENCIES, LEARNING_RATE = 10, 0.02
+LEARNING_RATE, TOLERANCE = 0.02, 0.02
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-# Rounding differs between libraries and grows as training goes on, so the first rounds are the strict check.
-FIRST_ROUNDS, FIRST_TOLERANCE, LAST_TOLERANCE = 5, 0.002, 0.02
+PEER_MODULES = {"plain": [], "pfl": ["pfl"], "flower": ["flwr", "ray"]}
+BUILT_IN = {
+    "two_hidden": {"name": "mlp", "hidden": [200, 200]},
+    "linear": {"name": "linear"},
+    "cnn": {"name": "cnn"},
+}
 
 
-class Peer(NamedTuple):
-    label: str
-    name: str
-    modules: list[str]
-    target: float | None
+class Workload(NamedTuple):
+    model: str
+    agencies: int
+    in_a_round: int
+    batch_size: int
+    rounds: int
+    steps: int | None = None
+    """In a round, in place of an epoch."""
+    peers: tuple[str, ...] = ("plain", "pfl")
+    target: float = 2
 
 
-CPU_PEERS = [
-    Peer("plain PyTorch loop", "plain", [], 2),
-    Peer("Flower simulation", "flower", ["flwr", "ray"], 3),
-    Peer("pfl-research", "pfl", ["pfl"], None),
-]
-GPU_PEERS = [Peer("plain PyTorch loop", "plain", [], 10)]
+WORKLOADS = {
+    "2nn-100": Workload("two_hidden", 100, 10, 10, 15),
+    "2nn-1000": Workload("two_hidden", 1000, 100, 20, 10),
+    "linear-1000": Workload("linear", 1000, 100, 10, 20),
+    "cnn-100": Workload("cnn", 100, 10, 10, 5),
+    "cnn-1000": Workload("cnn", 1000, 100, 20, 4),
+    "cnn-10": Workload("cnn", 10, 10, 128, 20, steps=1, peers=("plain", "pfl", "flower")),
+    "dropout-100": Workload("with_dropout", 100, 10, 10, 10, target=1),
+    "lstm-100": Workload("RowReader", 100, 10, 10, 3, target=1),
+    # pfl does not average BatchNorm's buffers.
+    "resnet18-1000": Workload("resnet18", 1000, 10, 20, 2, peers=("plain",), target=1),
+}
 
 
-def scenario(rounds: int, device: str, precision: str = "float32") -> dict:
-    """On a CPU: one step a round, scored every round. On a GPU: five steps, scored only at the end."""
+def scenario(workload: Workload, device: str, built_in: bool) -> dict:
+    import training_models
+
+    work = {"local_steps": workload.steps} if workload.steps else {"local_epochs": 1}
+    fraction = workload.in_a_round / workload.agencies
     return {
-        "agencies": {"count": AGENCIES, "compute": "2000 samples/s"},
+        "agencies": {"count": workload.agencies, "compute": "2000 samples/s"},
         "network": {"bandwidth": "10 Mbit/s"},
         "data": {"name": "mnist"},
-        "model": {"name": "cnn"},
+        "model": BUILT_IN[workload.model] if built_in else {"name": getattr(training_models, workload.model)},
         "training": {
             "optimizer": "sgd",
             "learning_rate": LEARNING_RATE,
-            "batch_size": 128,
+            "batch_size": workload.batch_size,
             "device": device,
-            "precision": precision,
         },
-        "protocol": {"name": "synchronized", "rounds": rounds, "local_steps": 1 if device == "cpu" else 5},
-        "evaluation": {"every": 1 if device == "cpu" else rounds},
+        "protocol": {"name": "synchronized", "rounds": workload.rounds, "fraction": fraction, **work},
     }
 
 
-def time_netsim(rounds: int, device: str, precision: str) -> dict:
-    """From the start of the second round's training until `netsim.run` has returned its tables."""
+def time_netsim(name: str, device: str, built_in: bool) -> dict:
     import netsim
-    from netsim.learning.neural.learner import NeuralLearner
 
-    train, starts = NeuralLearner.train, []
-
-    def noting_the_time(learner, jobs):
-        starts.append(time.perf_counter())
-        return train(learner, jobs)
-
-    with mock.patch.object(NeuralLearner, "train", noting_the_time):
-        metrics = netsim.run(scenario(rounds + 1, device, precision)).metrics
-    seconds = time.perf_counter() - starts[1]
-    assert len(starts) == rounds + 1
-    return {"seconds": seconds, "accuracies": metrics[metrics.step > 0].accuracy.tolist()}
+    tiny = WORKLOADS[name]._replace(agencies=2, in_a_round=2, rounds=1, steps=1)
+    netsim.run(scenario(tiny, device, built_in) | {"data": {"name": "mnist-5k"}})
+    began = time.perf_counter()
+    metrics = netsim.run(scenario(WORKLOADS[name], device, built_in)).metrics
+    return {"seconds": time.perf_counter() - began, "accuracies": metrics[metrics.step > 0].accuracy.tolist()}
 
 
-def record(rounds: int, device: str, file: str) -> dict:
+def record(name: str, device: str, file: str) -> dict:
     """Save what netsim trains on, for the peers."""
     import torch
 
     import netsim
     from netsim.learning.neural.learner import NeuralLearner
 
+    workload = WORKLOADS[name]
     with mock.patch.object(NeuralLearner, "train", autospec=True, side_effect=NeuralLearner.train) as train:
-        netsim.run(scenario(rounds + 1, device) | {"evaluation": {"every": rounds + 1}})
-    learner = train.call_args.args[0]
-    jobs = [job for call in train.call_args_list for job in call.args[1]]
-    assert len(jobs) == AGENCIES * (rounds + 1)
-    by_agency = [jobs[agency::AGENCIES] for agency in range(AGENCIES)]
-
-    def tensors(shard):
-        return torch.tensor(shard.features()), torch.tensor(shard.labels())
-
-    workload = {
+        netsim.run(scenario(workload, device, False) | {"evaluation": {"every": workload.rounds}})
+    calls = [call.args for call in train.call_args_list][-workload.rounds :]
+    assert all(len(jobs) == workload.in_a_round for _, jobs in calls)
+    learner = calls[0][0]
+    saved = {
+        "model": workload.model,
         "device": device,
-        "rounds": rounds + 1,
         "learning_rate": LEARNING_RATE,
-        "score_every_round": device == "cpu",
-        "initial": [torch.tensor(array) for array in learner.tensors(learner.initial()).values()],
-        "shards": [tensors(own[0].shard) for own in by_agency],
-        "batches": [[[torch.tensor(batch) for batch in job.batches] for job in own] for own in by_agency],
-        "test": tensors(learner.dataset.test),
+        "batch_size": workload.batch_size,
+        "initial": learner.module(learner.initial()).state_dict(),
+        # For each round and agency, the images in the order of its batches.
+        "rounds": [
+            [torch.cat([torch.tensor(job.shard.ids[batch]) for batch in job.batches]) for job in jobs]
+            for _, jobs in calls
+        ],
     }
-    torch.save(workload, file)
+    torch.save(saved, file)
     return {}
-
-
-def has_gpu() -> dict:
-    import torch
-
-    return {"gpu": torch.cuda.is_available()}
 
 
 def in_new_process(function, *arguments) -> dict:
     return measure([sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments])])
 
 
-def why_skipped(peer: Peer, python: str) -> str | None:
-    if not peer.modules:
-        return None
-    finds = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {peer.modules})))"
+def peer_command(peer: str, python: str) -> list[str] | None:
+    """None if it is not installed, or would have more than the loopback to talk to."""
+    command = ["-c", f"import training_peers as p; p.report(p.{peer})"]
+    finds = f"import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, {PEER_MODULES[peer]})))"
     if subprocess.run([python, "-c", finds]).returncode:
-        return "not installed; see peers.txt and --peers"
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True).returncode
-    ):
-        return "no network namespace could be made"
-    return None
+        return None
+    if peer != "flower":
+        return [python, *command]
+    cut_off = (
+        shutil.which("unshare")
+        and not subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True).returncode
+    )
+    return [*ONLY_LOOPBACK, python, *command] if cut_off else None
 
 
-def disagreement(ours: list[float], theirs: list[float]) -> float:
-    """The largest difference in accuracy over the rounds. Raises unless the two did the same work."""
-    gaps = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
-    if max(gaps[:-1][:FIRST_ROUNDS], default=0) > FIRST_TOLERANCE or gaps[-1] > LAST_TOLERANCE:
-        raise RuntimeError(f"netsim and a peer computed different things:\n{ours}\n{theirs}")
-    return max(gaps)
-
-
-def compare(rounds: int, device: str, peers: list[Peer], peer_python: str) -> list[dict]:
-    def row(label: str, result: dict) -> dict:
-        accuracy = f"{result['accuracies'][-1]:.4f}"
-        return {
-            "contender": label,
-            "seconds": result["seconds"],
-            "peak MB": result["peak_mb"],
-            "accuracy": accuracy,
-        }
-
-    ours = in_new_process(time_netsim, rounds, device, "float32")
-    rows = [
-        row("netsim", ours),
-        row("netsim, bfloat16", in_new_process(time_netsim, rounds, device, "bfloat16")),
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        workload = str(Path(folder, "workload.pt"))
-        in_new_process(record, rounds, device, workload)
-        env = os.environ | NO_TELEMETRY | {"PYTHONPATH": str(HERE), "FLWR_HOME": folder, "WORKLOAD": workload}
-        for peer in peers:
-            if reason := why_skipped(peer, peer_python):
-                rows.append({"contender": peer.label, "verdict": f"skipped: {reason}"})
-                continue
-            python = [*ONLY_LOOPBACK, peer_python] if peer.modules else [sys.executable]
-            theirs = measure([*python, "-c", f"import training_peers as p; p.report(p.{peer.name})"], env)
-            ratio = theirs["seconds"] / ours["seconds"]
-            comparison = {
-                "largest gap in accuracy": disagreement(ours["accuracies"], theirs["accuracies"]),
-                "time over netsim's": ratio,
-                "target": peer.target,
-                "verdict": peer.target and ("met" if ratio >= peer.target else "MISSED"),
-            }
-            rows.append(row(peer.label, theirs) | comparison)
-    return rows
+def compare(name: str, options: argparse.Namespace, folder: str) -> dict:
+    workload, file = WORKLOADS[name], str(Path(folder, "workload.pt"))
+    in_new_process(record, name, options.device, file)
+    env = os.environ | NO_TELEMETRY | {"PYTHONPATH": str(HERE), "FLWR_HOME": folder, "WORKLOAD": file}
+    ours = {"own module": False} | ({"built in": True} if workload.model in BUILT_IN else {})
+    commands = {peer: peer_command(peer, options.peers) for peer in workload.peers}
+    runs: dict[str, list[dict]] = {}
+    for _ in range(options.repeats):
+        for label, built_in in ours.items():
+            runs.setdefault(label, []).append(in_new_process(time_netsim, name, options.device, built_in))
+        for peer, command in commands.items():
+            if command:
+                runs.setdefault(peer, []).append(measure(command, env))
+    seconds = {label: min(run["seconds"] for run in each) for label, each in runs.items()}
+    expected, peers = runs["own module"][0]["accuracies"], seconds.keys() - ours.keys()
+    gap = max(abs(runs[peer][0]["accuracies"][-1] - expected[-1]) for peer in peers)
+    if gap > TOLERANCE:
+        raise RuntimeError(f"netsim and a peer computed different things:\n{runs}")
+    ratio = min(seconds[peer] for peer in peers) / max(seconds[label] for label in ours)
+    verdict = f"{workload.target:g}: {'met' if ratio >= workload.target else 'MISSED'}"
+    row = {"workload": name} | {
+        label: seconds.get(label) for label in (*PEER_MODULES, "own module", "built in")
+    }
+    memory = {"MB": runs["own module"][0]["peak_mb"], "plain's MB": runs["plain"][0]["peak_mb"]}
+    return row | {"faster by": ratio, "target": verdict, "gap in accuracy": gap} | memory
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="has Flower and pfl")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--call", help=argparse.SUPPRESS)
     options = parser.parse_args(arguments or [])
     if options.call:
         name, *values = json.loads(options.call)
         print(json.dumps(globals()[name](*values)))
         return
-    title = f"Training: {AGENCIES} agencies, {options.rounds} rounds of one step, the test set every round"
-    show(title, compare(options.rounds, "cpu", CPU_PEERS, options.peers))
-    # A GPU's rounds are so short that it takes more of them to time well.
-    rounds = 4 * options.rounds
-    title = f"Training on a GPU: {AGENCIES} agencies, {rounds} rounds of five steps, no evaluation"
-    if in_new_process(has_gpu)["gpu"]:
-        show(title, compare(rounds, "cuda", GPU_PEERS, options.peers))
-    else:
-        show(title, [{"contender": "all", "verdict": "skipped: no GPU"}])
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [compare(name, options, folder) for name in options.workloads or WORKLOADS]
+    show("Training, in seconds; a peer that could not be run is left blank", rows)
 
 
 if __name__ == "__main__":

@@ -154,6 +154,15 @@ def test_a_deployment_polls_and_starts_a_process(app):
     assert results.metrics["time_s"].to_numpy() / 3 == pytest.approx((results.metrics["time_s"] / 3).round())
 
 
+def test_nodes_and_their_executors_poll_out_of_step(app):
+    protocol = {"runtime": "deployment", "process_start": "10 s", "config": {"rounds": 1}}
+    results = app.write("START = ArrayRecord([np.zeros(1)])").run(30, protocol)
+    polls = results.transfers.groupby("src", observed=True)["start_s"].min().drop("hub")
+    launches = results.compute.set_index("node")["start_s"] - 10 - polls
+    # Of 30 uniform draws, one is in the top fifth in all but 0.1% of seeds.
+    assert 2.4 < polls.max() < 3 and 0.8 < launches.max() < 1
+
+
 def test_the_limits_are_flowers():
     ours = deployment.AT_ONCE, deployment.FIRST_BACKOFF_S, deployment.LONGEST_BACKOFF_S
     assert (*ours, deployment.MOST_TRIES, deployment.LONGEST_PULL_S, deployment.LONGEST_STALL_S) == (

@@ -106,10 +106,14 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        importing = partial(_import, sys.modules[self.name.partition(".")[0]])
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": importing}
-        # Cached bytecode is dated to the second, and would hide a quick edit.
-        exec(compile(self.get_data(self.path), self.path, "exec"), vars(module))
+        root = sys.modules[self.name.partition(".")[0]]
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(_import, root)}
+        # A module that is imported again in one reading, as a ClientApp's is, must not change under the run.
+        compiled = vars(root).setdefault("_compiled", {})
+        if self.path not in compiled:
+            # Cached bytecode is dated to the second, and would hide a quick edit.
+            compiled[self.path] = compile(self.get_data(self.path), self.path, "exec")
+        exec(compiled[self.path], vars(module))
 
 
 def _import_module(root: ModuleType, name: str, package: str | None = None) -> ModuleType:

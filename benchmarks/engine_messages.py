@@ -18,16 +18,20 @@ from typing import NamedTuple
 from engine import fan_in, fastest, rates, rounds, time_netsim
 from harness import show
 
-OUTAGES = {"outage": [{"agency": "*", "mean_up": "10 min", "mean_down": "30 s"}]}
+
+def outages(count: int, usual: int) -> dict:
+    """A round is as long as its agencies are many. So are these times, which keeps the outages to a message."""
+    scale = count / usual
+    return {"outage": [{"agency": "*", "mean_up": f"{600 * scale} s", "mean_down": f"{30 * scale} s"}]}
 
 
 def grid_with_outages(count: int) -> dict:
     network = {"topology": "grid", "bandwidth": "10 Mbit/s", "latency": "5 ms"}
-    return rounds(count, 5, network) | {"coordinator": {"node": "a1"}} | OUTAGES
+    return rounds(count, 5, network) | {"coordinator": {"node": "a1"}} | outages(count, 400)
 
 
 def star_with_outages(count: int) -> dict:
-    return rounds(count, 3, {"bandwidth": rates(count, 5, 100), "latency": "20 ms"}) | OUTAGES
+    return rounds(count, 3, {"bandwidth": "10 Mbit/s", "latency": "20 ms"}) | outages(count, 4000)
 
 
 def lte(count: int, **hub: str) -> dict:

@@ -87,16 +87,21 @@ class Clock(simpy.Environment):
         """
         queue, revoked, settle_flows, never = self._queue, self._revoked, self.settle_flows, math.inf
         while True:
-            instant_is_over = not queue or queue[0][0] > self._now
-            if instant_is_over and (due := settle_flows(self._now)) <= (queue[0][0] if queue else never):
-                if due == never:
-                    raise EmptySchedule
-                self._now = due
-                self.finish_flows(due)
-            elif revoked and queue[0][2] in revoked:
-                revoked.remove(heappop(queue)[2])
+            if not queue or queue[0][0] > self._now:
+                due = settle_flows(self._now)
+                if not queue or due <= queue[0][0]:
+                    if due == never:
+                        raise EmptySchedule
+                    self._now = due
+                    self.finish_flows(due)
+                    if until is None:
+                        return
+                    continue
+            time, _, ticket, event = heappop(queue)
+            if revoked and ticket in revoked:
+                revoked.remove(ticket)
             else:
-                self._now, _, _, event = heappop(queue)
+                self._now = time
                 callbacks, event.callbacks = event.callbacks, None  # type: ignore[assignment]
                 try:
                     for callback in callbacks:

@@ -81,6 +81,9 @@ class Fluid(MaxMin):
                 found.append(channels[place])
         return found
 
+    def forget(self) -> None:
+        self._channels.clear()
+
     def follow_traces(self, route: Route) -> None:
         for hop in route.traced:
             self.followers[hop].start()

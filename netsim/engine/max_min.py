@@ -91,6 +91,9 @@ class Channel:
         self.load = math.fsum([share.weight * share.rate for share in self.shares.values()])
         self.visits = 0
 
+    def even_share(self) -> float:
+        return self.capacity / (self.flows or 1)
+
     def demand(self) -> float:
         """What the shares are really using."""
         return sum([share.weight * bottleneck.level for bottleneck, share in self.shares.items()])
@@ -138,14 +141,19 @@ class MaxMin:
     def add(self, owner: Any, channels: list[Channel], amount: float, now: float, weight: int = 1) -> Flow:
         flow = Flow()
         flow.owner, flow.channels, flow.weight = owner, channels, weight
+        # Any first bottleneck would do, since `settle` corrects it. A good guess saves it the work.
+        least = math.inf
         for channel in channels:
             channel.crossing[flow] = None
-            channel.flows += weight
+            channel.flows = flows = channel.flows + weight
+            if (even_share := channel.capacity / flows) < least:
+                least, guess = even_share, channel
         if self.in_batch:
             flow.bottleneck, flow.goal = _NOWHERE, amount / weight
             self._batch[flow] = None
         else:
-            self._place(flow, amount / weight, now)
+            self._join(flow, guess, amount / weight, now)
+            self._add_to_shares(guess, channels, weight)
         return flow
 
     def remove(self, flow: Flow, now: float) -> float:
@@ -167,7 +175,8 @@ class MaxMin:
         """Makes the rates fair again, and returns the time of the first alarm."""
         if self._batch:
             for flow in self._batch:
-                self._place(flow, flow.goal, now)
+                self._join(flow, min(flow.channels, key=Channel.even_share), flow.goal, now)
+                self._add_to_shares(flow.bottleneck, flow.channels, flow.weight)
             self._batch.clear()
         changed, has_spread = self._changed, False
         while changed:
@@ -207,15 +216,6 @@ class MaxMin:
                     done.append(flow)
         return done
 
-    def _place(self, flow: Flow, each: float, now: float) -> None:
-        """Any first bottleneck would do, since `settle` corrects it. A good guess saves it the work."""
-        least = math.inf
-        for channel in flow.channels:
-            if (even_share := channel.capacity / channel.flows) < least:
-                least, guess = even_share, channel
-        self._join(flow, guess, each, now)
-        self._add_to_shares(guess, flow.channels, flow.weight)
-
     def _slowest_first(self) -> Iterator[Channel]:
         """The changed channels, until none is left. A level depends only on lower ones, so few come twice."""
         changed, tickets = self._changed, self._tickets
@@ -225,7 +225,7 @@ class MaxMin:
                 if members := channel.members:
                     level = (channel.capacity - channel.load) / members
                 else:
-                    level = channel.capacity / (channel.flows or 1)
+                    level = channel.even_share()
                 # A channel with no members may seem full only because a bottleneck has yet to slow down.
                 heappush(waiting, (not members, level, next(tickets), channel))
             yield heappop(waiting)[-1]
@@ -258,6 +258,8 @@ class MaxMin:
             self._changed[bottleneck] = None
         else:
             bottleneck.ticket = _VOID
+            bottleneck.goals.clear()
+            bottleneck.allowances.clear()
 
     def _add_to_shares(self, bottleneck: Channel, channels: Iterable[Channel], weight: int) -> None:
         for channel in channels:
@@ -295,6 +297,7 @@ class MaxMin:
                     del bottleneck.exact[share]
                 if not channel.shares:
                     channel.load = 0.0
+                    channel.fastest.clear()
             if channel.members:
                 self._changed[channel] = None
 

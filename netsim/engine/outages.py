@@ -1,14 +1,14 @@
 """Takes links and nodes out of service and brings them back, on a schedule or at random."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from simpy.events import Event
 
 from netsim.engine.clock import Ambient, Clock
 from netsim.engine.machines import Machines
-from netsim.engine.routes import Hop, Router
+from netsim.engine.routes import Hop, Route, Router
 from netsim.engine.specs import Outage, RandomOutage, Target
 from netsim.engine.transport import Transport
 from netsim.seeds import stream
@@ -25,12 +25,18 @@ class Outages:
         self._router = router
         self._transport = transport
         self._machines = machines
-        self._next_change: Event | None = None
+        # The events that are waited for, each under what an outage must concern to fire it; None is anything.
+        self._changes: dict[Route | None, Event] = {}
+        self._watched: defaultdict[Hop, dict[Route, None]] = defaultdict(dict)
 
-    def next_change(self) -> Event:
-        """An event that fires when an outage next begins or ends."""
-        self._next_change = self._next_change or self._clock.event()
-        return self._next_change
+    def next_change(self, route: Route | None = None) -> Event:
+        """An event that fires when an outage next begins or ends; or, of an open route, when one cuts it."""
+        if route not in self._changes:
+            self._changes[route] = self._clock.event()
+            if route:
+                for hop in route.fragile:
+                    self._watched[hop][route] = None
+        return self._changes[route]
 
     def plan(self, outages: Iterable[Outage | RandomOutage], seed: int) -> None:
         repeats: Counter[tuple[str, ...]] = Counter()
@@ -75,9 +81,13 @@ class Outages:
         (self._transport.links_failed if change > 0 else self._transport.links_returned)(hops)
         if isinstance(target, str):
             self._machines.count_outage(target, change)
-        if self._next_change:
-            self._next_change.succeed()
-            self._next_change = None
+        if self._changes:
+            cut = [route for hop in hops for route in self._watched.get(hop, ())]
+            for route in (None, *cut):
+                if event := self._changes.pop(route, None):
+                    event.succeed()
+                    for hop in route.fragile if route else ():
+                        self._watched[hop].pop(route, None)
 
 
 def _draw(outage: RandomOutage, seed: int, *purpose: str | int) -> Iterator[Outage]:

@@ -82,9 +82,11 @@ class Swap(Receiver):
         except KeyError:
             stranger = next(sender for sender in payloads if sender not in (self.peers or ()))
             raise RunError(f"{stranger} swaps with {self.node}, which does not list it as a peer") from None
+        counted = post.counted
         for message in self.messages:
-            post.counted += message.size
+            counted += message.size
             message.receiver = None
+        post.counted = counted
         inboxes = post.swaps[self.tag]
         del inboxes[self.node]
         if not inboxes:
@@ -158,7 +160,7 @@ class Post:
         fan = self._fans.get(src)
         if fan is None or fan[0] != peers or fan[1] != direct:
             fan = self._fans[src] = peers, direct, [self._router.route(src, peer, direct) for peer in peers]
-        now, messages = self.clock._now, []
+        now, never, messages = self.clock._now, math.inf, []
         self.messages += len(peers)
         inboxes = self.swaps[tag]
         for route in fan[2]:
@@ -167,7 +169,7 @@ class Post:
                 inbox = inboxes[route.dst] = Swap(self, route.dst, tag)
             message = Message()
             message.route, message.size, message.kind = route, size, kind
-            message.start, message.end, message.receiver = now, math.inf, inbox
+            message.start, message.end, message.receiver = now, never, inbox
             inbox.messages.append(message)
             inbox.payloads[src] = payload
             messages.append(message)
@@ -222,6 +224,11 @@ class Post:
             self.uncounted[message.route.src] += message.size
         else:
             self.counted += message.size
+
+    def forget(self) -> None:
+        self.log.clear()
+        self._fans.clear()
+        self.transport.forget()
 
     def cancel_all(self) -> None:
         for transfer in list(self.transfers):

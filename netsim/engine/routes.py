@@ -1,7 +1,7 @@
 """Which way a message goes: least latency, then fewest hops, around whatever is out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import attrgetter
@@ -41,7 +41,7 @@ class Route:
         "traced",
     )  # fmt: skip
 
-    def __init__(self, hops: list[Hop], direct: bool) -> None:
+    def __init__(self, hops: Sequence[Hop], direct: bool) -> None:
         self.src, self.dst = hops[0].src, hops[-1].dst
         self.hops = tuple(hops)
         self.direct = direct
@@ -60,6 +60,8 @@ class Route:
                 self.traced += (hop,)
             if hop.link.jitter:
                 self.jittery += (hop.link,)
+        if self.fragile == self.hops:
+            self.fragile = self.hops  # a run can keep a great many long detours
 
 
 class _Traces:
@@ -149,8 +151,8 @@ class Router:
         if usual not in self._current:
             detour = None
             if hops := self._search(usual.src, usual.dst, _FAULTS):
-                key = usual.direct, *hops
-                detour = self.routes.get(key) or self.routes.setdefault(key, Route(hops, usual.direct))
+                key = tuple(hops), usual.direct
+                detour = self.routes.get(key) or self.routes.setdefault(key, Route(*key))
             self._current[usual] = detour
         return self._current[usual]
 
@@ -175,6 +177,12 @@ class Router:
         if self._changes_seen:
             self._changes.append(hops)
         return hops
+
+    def forget(self) -> None:
+        for hop in self.hops:
+            del hop.reverse
+        for table in self.hops, self.exits, self.routes:
+            table.clear()
 
     def _with_access(self, hops: list[Hop]) -> list[Hop]:
         if (gateway := self._gateway) is None:

@@ -1,6 +1,7 @@
 """One run: a network, its machines and a clock, and the tables of what happened."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
 from simpy.core import EmptySchedule
@@ -12,7 +13,7 @@ from netsim.engine.ideal import IdealTransport
 from netsim.engine.machines import Machines
 from netsim.engine.outages import Outages
 from netsim.engine.post import Post
-from netsim.engine.routes import Router
+from netsim.engine.routes import Route, Router
 from netsim.engine.specs import Hosts, Link, Outage, RandomOutage, Tcp
 from netsim.engine.transport import Transport
 from netsim.engine.watchdog import Watchdog
@@ -60,7 +61,7 @@ class Simulation:
         self.send = self._post.send
         self.swap = self._post.swap
         self.compute = self._machines.compute
-        self.next_outage_change = surroundings.next_change
+        self._next_change = surroundings.next_change
         self.outages, self.routes = surroundings.log, router.routes.values()
 
     @property
@@ -79,10 +80,17 @@ class Simulation:
         if direct:
             hop = self._router.exits.get(a, {}).get(b)
             return hop is not None and not hop.faults
+        return self._open_route(a, b) is not None
+
+    def next_outage_change(self, a: str | None = None, b: str | None = None) -> Event:
+        """Fires when an outage next begins or ends. While `a` can reach `b`, only one that may end that counts."""
+        return self._next_change(self._open_route(a, b) if a and b and a != b else None)
+
+    def _open_route(self, a: str, b: str) -> Route | None:
         try:
-            return self._router.open_route(self._router.route(a, b)) is not None
+            return self._router.open_route(self._router.route(a, b))
         except RunError:
-            return False
+            return None
 
     def run(self, until: Event) -> None:
         """Runs until the event has happened, then cancels whatever is still under way."""
@@ -117,12 +125,14 @@ class Simulation:
     def jobs(self) -> dict[str, list]:
         """Every job that began to run, in that order."""
         columns = ("node", "kind", "start_s", "end_s", "status")
-        return {name: [row[index] for row in self._machines.log] for index, name in enumerate(columns)}
+        return {name: list(map(itemgetter(index), self._machines.log)) for index, name in enumerate(columns)}
 
     def forget(self) -> None:
-        """Empties `transfers` and `jobs`."""
-        self._post.log.clear()
+        """Frees the tables and the network, after which it is of no use. The collector would take far longer."""
+        self._post.forget()
         self._machines.log.clear()
+        self._machines.clear()
+        self._router.forget()
 
     def link_usage(self) -> dict[str, list]:
         """Each direction of each link. `bytes` is payload, while `utilisation` counts TCP's overhead too."""

@@ -94,6 +94,9 @@ class Transport(ABC):
                 del self._waits_for[message]
                 self._proceed(message)
 
+    def forget(self) -> None:
+        self._fluid.forget()
+
     @abstractmethod
     def left(self, message: Message) -> float:
         """A measure of what a message still has to send, which changes whenever a byte moves."""

@@ -64,6 +64,15 @@ def test_is_up_tells_nodes_links_and_reach_apart():
     assert [simulation.is_up("c"), simulation.is_up("a", "b"), simulation.is_up("a")] == [0, 0, 1]
 
 
+def test_a_wait_for_a_pair_to_be_cut_off_sleeps_through_other_outages():
+    outages = [Outage(("a", "c"), 1, 1), Outage(("a", "b"), 3, 9), Outage("c", 5, 1)]
+    simulation, woken = Simulation(TRIANGLE, outages=outages), []
+    for _ in range(3):
+        simulation.env.run(simulation.next_outage_change("a", "b"))
+        woken.append((simulation.env.now, simulation.is_up("a", "b")))
+    assert woken == [(3, True), (5, False), (6, True)]
+
+
 def test_random_outages_leave_the_stated_share_of_time(play):
     def finish(seed):
         return play(

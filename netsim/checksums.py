@@ -11,6 +11,7 @@ from netsim.errors import InputError
 
 # The coarsest clock of a common file system. A file this fresh could change again under the same date.
 _SETTLED_AFTER_S = 2.0
+_name_of = lru_cache(str)  # NumPy takes longer to spell a type than a small array takes to hash.
 
 
 def digest(*parts: object) -> str:
@@ -18,7 +19,7 @@ def digest(*parts: object) -> str:
     total = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
-            total.update(f"{part.dtype}{part.shape}".encode())
+            total.update(f"{_name_of(part.dtype)}{part.shape}".encode())
             total.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             total.update(f"{part!r}\0".encode())

@@ -1,7 +1,7 @@
 """How much an agency trains, and on which samples."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,15 +37,22 @@ class Work(NamedTuple):
         self, position: int, shard_size: int, batch_size: int, seed: int, owner: str
     ) -> list[np.ndarray]:
         """The batches drawn from `position` on, in an endless run of seeded shuffles of the shard."""
-        count = self.drawn(shard_size, batch_size)
-        epochs = range(position // shard_size, (position + count - 1) // shard_size + 1)
-        order = np.concatenate([stream(seed, "batches", owner, e).permutation(shard_size) for e in epochs])
-        start = position % shard_size
+        first, start = divmod(position, shard_size)
+        end, size = start + self.drawn(shard_size, batch_size), min(batch_size, shard_size)
+        epochs = range(0, end, shard_size)
+        order = np.concatenate(
+            [stream(seed, "batches", owner, first + e).permutation(shard_size) for e in range(len(epochs))]
+        )
         if self.steps:
-            return np.split(order[start : start + count], self.steps)
+            return list(order[start:end].reshape(self.steps, size))
         # Work in epochs ends each one with a short batch, so that every sample is used exactly once.
-        ends = np.arange(start + 1, start + count)
-        return np.split(order[start : start + count], ends[ends % shard_size % batch_size == 0] - start)
+        cuts = (
+            cut
+            for epoch in epochs
+            for cut in range(max(epoch, start - start % size), min(epoch + shard_size, end), size)
+            if cut > start
+        )
+        return [order[a:b] for a, b in pairwise([start, *cuts, end])]
 
 
 def drawn_count(fraction: float, agencies: int) -> int:

@@ -53,9 +53,8 @@ class Learner(Arithmetic, ABC):
         self._shards: dict[str, tuple[Batch, int]] = {}
         self._resident_rows = 0
         self._tests: dict[str, Batch] = {}
-        self._test_pieces: dict[
-            tuple[str, int, int], Batch
-        ] = {}  # of lazy test sets, which are drawn alike each time
+        # Of lazy test sets, which are drawn alike each time.
+        self._test_pieces: dict[tuple[str, int, int], Batch] = {}
 
     @abstractmethod
     def initial(self) -> Vector:
@@ -100,23 +99,16 @@ class Learner(Arithmetic, ABC):
         test, scorer = test or self.dataset.test, self.scorer(metric)
         for member in members:
             self._finite(member, "weights")
-        kept, labels, sites = self._tested(test), test.labels(), self.dataset.test_sites
+        kept = self._tested(test) if only is None else None
+        labels, sites = test.labels(), self.dataset.test_sites
         by_class = self.task.single and self.task.kind in ("classes", "labels") and bool(self.dataset.classes)
 
         def tally(positions: np.ndarray) -> tuple[Any, np.ndarray | None]:
-            if kept is None:
-                key = test.key, int(positions[0]), len(positions)
-                batch = self._test_pieces.get(key) or self._drawn(test, positions, key[1], self._for_scoring)
-                if (
-                    only is None
-                    and len(self._test_pieces) * len(positions) * self.dataset.raw_sample_size
-                    < _KEPT_TEST_BYTES
-                ):
-                    self._test_pieces[key] = batch
-                # The model may change its inputs in place.
-                batch = copy.deepcopy(batch) if key in self._test_pieces else batch
-            else:
-                batch = self._rows(kept, positions, to_score=True)
+            batch = (
+                self._rows(kept, positions, to_score=True)
+                if kept
+                else self._drawn_piece(test, positions, only is None)
+            )
             marked = self._marked(members, batch)
             if self.task.kind == "amounts" and test.target_scale != (0, 1):
                 marked.scores, marked.truth = (
@@ -234,6 +226,17 @@ class Learner(Arithmetic, ABC):
             if len(self._tests) * test.count < self.dataset.count:
                 self._tests[test.key] = batch
         return batch
+
+    def _drawn_piece(self, test: Shard, positions: np.ndarray, recurs: bool) -> Batch:
+        key = test.key, int(positions[0]), len(positions)
+        batch = self._test_pieces.get(key) or self._drawn(test, positions, key[1], self._for_scoring)
+        if (
+            recurs
+            and len(self._test_pieces) * len(positions) * self.dataset.raw_sample_size < _KEPT_TEST_BYTES
+        ):
+            self._test_pieces[key] = batch
+        # The model may change its inputs in place.
+        return copy.deepcopy(batch) if key in self._test_pieces else batch
 
     def _resident(self, shard: Shard) -> Batch | None:
         """A shard's inputs and targets, prepared once, unless it is lazy. The least recently used make way."""

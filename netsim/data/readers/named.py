@@ -4,8 +4,8 @@ import gzip
 import math
 import os
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -171,29 +171,46 @@ def _mnist_5k(file: Path) -> Source:
 
 
 def _idx_images(name: str, files: list[Path]) -> Source:
-    images, labels = files[0::2], [_idx(file, 1)[1] for file in files[1::2]]
-    for file, own_labels in zip(images, labels, strict=True):
-        if _idx(file, 3, values=False)[0] != (len(own_labels), 28, 28) or own_labels.max(initial=0) > 9:
-            raise InputError(f"{file} does not match the labels beside it; download `{name}` again")
+    labels = []
+    for images, file in zip(files[0::2], files[1::2], strict=True):
+        with _idx(file, 1) as (shape, content):
+            labels.append(np.frombuffer(content.read(), np.uint8).reshape(shape))
+        with _idx(images, 3) as (shape, _):
+            pass
+        if shape != [len(labels[-1]), 28, 28] or labels[-1].max(initial=0) > 9:
+            raise InputError(f"{images} does not match the labels beside it; download `{name}` again")
+    counts = list(map(len, labels))
     return Source(
-        ArrayInputs((1, 28, 28), 1, lambda: np.concatenate([_idx(file, 3)[1] for file in images])),
+        ArrayInputs((1, 28, 28), 1, partial(_idx_pixels, files[0::2], counts)),
         Column("label", np.concatenate(labels).astype(float), _DIGITS if name == "mnist" else _CLOTHES),
-        is_test=np.repeat([False, True], list(map(len, labels))),
-        notes=[f"{name}: {sum(map(len, labels)):,} images"],
+        is_test=np.repeat([False, True], counts),
+        notes=[f"{name}: {sum(counts):,} images"],
     )
 
 
-def _idx(file: Path, dimensions: int, values: bool = True) -> tuple[tuple[int, ...], np.ndarray]:
-    """The shape and the bytes of an IDX file."""
+def _idx_pixels(files: list[Path], counts: list[int]) -> np.ndarray:
+    """Read straight into their place, since to copy them costs as much as to unpack them."""
+    pixels = np.empty((sum(counts), 28 * 28), np.uint8)
+    for file, own in zip(files, np.split(pixels, counts[:1]), strict=True):
+        with _idx(file, 3) as (_, content):
+            if sum(
+                map(content.readinto, np.array_split(own, len(own) // 128 + 1))
+            ) < own.size or content.read(1):
+                raise ValueError("its length is not the one that it states")
+    return pixels
+
+
+@contextmanager
+def _idx(file: Path, dimensions: int) -> Iterator[tuple[list[int], Any]]:
+    """The shape that an IDX file states, and the file, open at its values."""
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as content:
             magic, *shape = np.frombuffer(content.read(4 + 4 * dimensions), ">u4").tolist()
             if magic != 0x800 + dimensions:
                 raise ValueError("it is not an IDX file of this kind")
-            array = np.frombuffer(content.read(), np.uint8).reshape(shape) if values else np.empty(0)
+            yield shape, content
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{file} is damaged ({error}); download it again") from None
-    return tuple(shape), array
 
 
 def _ccpp(file: Path) -> Source:

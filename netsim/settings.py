@@ -59,30 +59,20 @@ Keyword = BeforeValidator(keyword)
 """For choices: `Annotated[Literal["iid", "by-class"], Keyword]`."""
 
 
-def quantity(kind: units.Kind) -> Any:
-    return Annotated[
-        float,
+def _quantity(kind: units.Kind) -> tuple:
+    return (
         PlainValidator(partial(units.parse, kind=kind)),
         PlainSerializer(lambda value: f"{value!r} {kind.unit}", when_used="json"),
         WithJsonSchema({"type": "string", "title": kind.noun, "examples": [kind.example]}),
-    ]
+    )
 
 
-if TYPE_CHECKING:
-    Bandwidth = float
-    Duration = float
-    Size = float
-    Throughput = float
-    Power = float
-    EnergyPerByte = float
-else:
-    Bandwidth = quantity(units.BANDWIDTH)
-    Duration = quantity(units.DURATION)
-    Size = quantity(units.SIZE)
-    Throughput = quantity(units.THROUGHPUT)
-    Power = quantity(units.POWER)
-    EnergyPerByte = quantity(units.ENERGY_PER_BYTE)
-
+Bandwidth = Annotated[float, *_quantity(units.BANDWIDTH)]
+Duration = Annotated[float, *_quantity(units.DURATION)]
+Size = Annotated[float, *_quantity(units.SIZE)]
+Throughput = Annotated[float, *_quantity(units.THROUGHPUT)]
+Power = Annotated[float, *_quantity(units.POWER)]
+EnergyPerByte = Annotated[float, *_quantity(units.ENERGY_PER_BYTE)]
 Speed = Annotated[
     units.Speed,
     PlainValidator(units.parse_speed),
@@ -155,10 +145,19 @@ def _magnitude(value: Any) -> float:
     return value.rate if isinstance(value, units.Speed) else value
 
 
-def _form(value: Any) -> str:
-    if isinstance(value, dict | Distribution):
-        return "<table>"
-    return "<list>" if isinstance(value, list) else "<one>"
+ONE, LIST, TABLE = Tag("<one>"), Tag("<list>"), Tag("<table>")
+"""The forms of a key that has several. Tags in angle brackets are left out of the key that a message names."""
+
+
+def by_form(*others: Tag) -> Discriminator:
+    """For `ONE` or these. Choosing the form first gives one error about what was typed, and not one for each."""
+
+    def form(value: Any) -> str:
+        is_list = isinstance(value, list) or type(value) is tuple  # a `Speed` is a named tuple
+        found = TABLE if isinstance(value, dict | Distribution) else LIST if is_list else ONE
+        return (found if found in others else ONE).tag
+
+    return Discriminator(form)
 
 
 if TYPE_CHECKING:
@@ -169,12 +168,8 @@ else:
         """One value for all, a list with a value for each, or a distribution: `Spread[Bandwidth]`."""
 
         def __class_getitem__(cls, one: Any) -> Any:
-            # Choosing the form first gives one error about what was typed, where a plain union gives three.
-            # Tags in angle brackets are left out of the key that an error message names.
-            single, listed = Annotated[one, Tag("<one>")], Annotated[list[one], Tag("<list>")]
-            return Annotated[
-                single | listed | Annotated[Distribution[one], Tag("<table>")], Discriminator(_form)
-            ]
+            forms = Annotated[one, ONE] | Annotated[list[one], LIST] | Annotated[Distribution[one], TABLE]
+            return Annotated[forms, by_form(LIST, TABLE)]
 
 
 def spread(

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationInfo
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
 from netsim.checksums import digest, file_checksum
 from netsim.errors import InputError, suggest
@@ -22,33 +22,11 @@ from netsim.settings import locate
 _SYSTEM = tuple(f"{os.sep}{name}{os.sep}" for name in ("dev", "etc", "proc", "sys", "usr"))
 # What these read, they read through Python's `open`, where it is noted.
 _TRANSPARENT = sys.stdlib_module_names | {"netsim", "networkx", "numpy", "scipy", "simpy", "sklearn", "torch"}
-_OPAQUE = {
-    "ctypes",
-    "dbm",
-    "glob",
-    "http",
-    "importlib",
-    "shelve",
-    "socket",
-    "sqlite3",
-    "_sqlite3",
-    "subprocess",
-    "urllib",
-}
-_LOOKS = {
-    "exists",
-    "glob",
-    "rglob",
-    "iterdir",
-    "listdir",
-    "scandir",
-    "walk",
-    "stat",
-    "is_file",
-    "isfile",
-    "import_module",
-    "getsize",
-}
+_OPAQUE = {"ctypes", "glob", "importlib", "subprocess"}
+_OPAQUE |= {"dbm", "shelve", "sqlite3", "_sqlite3", "http", "socket", "urllib"}
+_LOOKS = {"exists", "is_file", "isfile", "stat", "getsize", "import_module"}
+_LOOKS |= {"glob", "rglob", "iterdir", "listdir", "scandir", "walk"}
+FUNCTION_SCHEMA = {"type": "string", "pattern": r"\.py:"}
 _listeners: list[set[str]] = []
 
 
@@ -135,24 +113,30 @@ def distinct(labels: dict[str, list[str]], label: str, content: str) -> str:
 
 def user_function(value: Any, info: ValidationInfo) -> UserFunction | None:
     """The function that a setting names, or None where it is a plain name such as `cnn`."""
-    context = info.context or {}
     if isinstance(value, UserFunction):
         return value
+    if not (callable(value) or (isinstance(value, str) and ".py:" in value)):
+        return None
+    context = info.context or {}
+    functions = context.get("functions") or UserFunctions()
     if callable(value):
-        functions, name = (
-            context.get("functions") or UserFunctions(),
-            getattr(value, "__name__", type(value).__name__),
-        )
+        name = getattr(value, "__name__", type(value).__name__)
         return functions.add(id(value), UserFunction(name, functions.reading, given=value))
-    if isinstance(value, str) and ".py:" in value:
-        typed, _, name = value.strip().rpartition(":")
-        file, folder = locate(Path(typed), info), Path(context.get("folder", ".")).resolve()
-        short = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
-        functions = context.get("functions") or UserFunctions()
-        return functions.add(
-            (file, name), UserFunction(f"{short}:{name}", functions.reading, name=name, file=file)
-        )
-    return None
+    typed, _, name = value.strip().rpartition(":")
+    file, folder = locate(Path(typed), info), Path(context.get("folder", ".")).resolve()
+    short = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
+    return functions.add(
+        (file, name), UserFunction(f"{short}:{name}", functions.reading, name=name, file=file)
+    )
+
+
+def function_or(named: Callable[[Any], Any], examples: list[str]) -> tuple:
+    """The annotations of a key that takes a user's function, or else what `named` makes of its value."""
+    return (
+        PlainValidator(lambda value, info: user_function(value, info) or named(value)),
+        PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
+        WithJsonSchema({"type": "string", "examples": examples} if examples else FUNCTION_SCHEMA),
+    )
 
 
 @contextmanager

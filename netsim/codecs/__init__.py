@@ -2,15 +2,8 @@
 
 from netsim.codecs.aes import Aes
 from netsim.codecs.ckks import Ckks
-from netsim.codecs.compression import COMPRESSORS, Codec, compressor
+from netsim.codecs.compression import USUAL_KEEP, Codec, compressors
 from netsim.codecs.encryption import Ciphertext, PublicKey, Rates, Scheme, SecretKey
 from netsim.codecs.paillier import Paillier
-from netsim.errors import InputError, suggest
 
 SCHEMES: dict[str, Scheme] = {known.name: known for known in (Ckks(), Paillier(), Aes())}
-
-
-def scheme(name: str) -> Scheme:
-    if name not in SCHEMES:
-        raise InputError(f"unknown encryption `{name}`; {suggest(name, SCHEMES)}")
-    return SCHEMES[name]

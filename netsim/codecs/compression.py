@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from netsim.errors import Diverged, InputError, suggest
+from netsim.errors import Diverged
 
-COMPRESSORS = ("float16", "int8", "int4", "top-k")
+USUAL_KEEP = 0.01
 
 
 class Codec:
@@ -108,17 +108,8 @@ class TopK(Codec):
         return np.where(chosen, _narrow(values, np.float32), 0)
 
 
-def compressor(name: str, keep: float | None = None) -> Codec:
-    if name not in COMPRESSORS:
-        raise InputError(f"unknown compression `{name}`; {suggest(name, COMPRESSORS)}")
-    if name == "top-k":
-        if keep is None or not 0 < keep <= 1:
-            given = "it is missing" if keep is None else f"not {keep}"
-            raise InputError(f"`top-k` needs `keep`, the fraction to send, above 0 and at most 1; {given}")
-        return TopK(keep)
-    if keep is not None:
-        raise InputError(f"`keep` belongs to `top-k` compression, not `{name}`; remove it")
-    return Float16() if name == "float16" else Integers(int(name.removeprefix("int")))
+def compressors(keep: float = USUAL_KEEP) -> dict[str, Codec]:
+    return {"float16": Float16(), "int8": Integers(8), "int4": Integers(4), "top-k": TopK(keep)}
 
 
 def _narrow(values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:

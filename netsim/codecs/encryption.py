@@ -98,7 +98,6 @@ class Scheme(ABC):
     secret_key_size: ClassVar[int]
     public_key_size: ClassVar[int]
     rates: ClassVar[Rates]
-    precision: ClassVar[float] = PRECISION
     additive: ClassVar[bool] = True
 
     def require(self) -> None:

@@ -3,22 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    Tag,
-    ValidationInfo,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from netsim.errors import InputError, suggest
-from netsim.settings import Count, ExistingPath, Keyword, Settings, Size, keyword
-from netsim.usercode import UserFunction, user_function
+from netsim.settings import LIST, ONE, TABLE, Count, ExistingPath, Keyword, Settings, Size, by_form, keyword
+from netsim.usercode import UserFunction, function_or
 
 NAMES = ("mnist-5k", "mnist", "fashion-mnist", "cifar-10", "cifar-100", "g50c", "ccpp")
 FILE_KEYS = ("sheet", "header", "columns", "encoding", "separator", "decimal")
@@ -52,9 +41,7 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _data_name(value: Any, info: ValidationInfo) -> str | UserFunction:
-    if function := user_function(value, info):
-        return function
+def _data_name(value: Any) -> str:
     known = {name.replace("-", ""): name for name in NAMES}
     if (letters := str(keyword(value)).replace("-", "")) not in known:
         raise ValueError(
@@ -63,27 +50,10 @@ def _data_name(value: Any, info: ValidationInfo) -> str | UserFunction:
     return known[letters]
 
 
-def _form(value: Any) -> str:
-    return "<table>" if isinstance(value, dict) else "<list>" if isinstance(value, list | tuple) else "<one>"
-
-
-_DataName = Annotated[
-    str | UserFunction,
-    PlainValidator(_data_name),
-    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
-    WithJsonSchema({"type": "string", "examples": [*NAMES, "my.py:make_data"]}),
-]
-_Paths = Annotated[
-    Annotated[ExistingPath, Tag("<one>")]
-    | Annotated[list[ExistingPath], Field(min_length=1), Tag("<list>")]
-    | Annotated[dict[str, ExistingPath], Field(min_length=1), Tag("<table>")],
-    Discriminator(_form),
-]
-_TestPaths = Annotated[
-    Annotated[ExistingPath, Tag("<one>")]
-    | Annotated[dict[str, ExistingPath], Field(min_length=1), Tag("<table>")],
-    Discriminator(lambda value: "<table>" if isinstance(value, dict) else "<one>"),
-]
+_DataName = Annotated[str | UserFunction, *function_or(_data_name, [*NAMES, "my.py:make_data"])]
+_OnePath = Annotated[ExistingPath, ONE]
+_ListedPaths = Annotated[list[ExistingPath], Field(min_length=1), LIST]
+_PathsBySite = Annotated[dict[str, ExistingPath], Field(min_length=1), TABLE]
 
 
 class DataSettings(Settings):
@@ -92,7 +62,7 @@ class DataSettings(Settings):
     name: _DataName | None = None
     """`mnist-5k`, `mnist`, `fashion-mnist`, `cifar-10`, `cifar-100`, `g50c`, `ccpp`, or `my.py:function`, which
     returns torch datasets."""
-    path: _Paths | None = None
+    path: Annotated[_OnePath | _ListedPaths | _PathsBySite, by_form(LIST, TABLE)] | None = None
     """A table, `.npz` file or image folder; several, one per agency; or a named data set's files."""
     target: Name | None = None
     """The column to predict, the array of labels in an `.npz` file, or the field of a dataset's samples."""
@@ -120,7 +90,7 @@ class DataSettings(Settings):
     """Columns to read as categories though they look like numbers, dates or identifiers."""
     image_size: Annotated[Count, Field(le=4096)] | None = None
     """The side in pixels of the square to which an image folder is resized."""
-    test_path: _TestPaths | None = None
+    test_path: Annotated[_OnePath | _PathsBySite, by_form(TABLE)] | None = None
     """Test data, of the same kind as `path`: one for all, or a table with one for each site."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share held out where the data has no test set; by default 0.2."""

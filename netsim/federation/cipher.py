@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from netsim import codecs
-from netsim.federation.protocol import Encryption
+from netsim.federation.codec_settings import Encryption
 from netsim.federation.runtime import Runtime
 from netsim.federation.values import CIPHERTEXT, Ciphertext, Form, Value, maker
 
 
 class Cipher:
     def __init__(self, run: Runtime, settings: Encryption) -> None:
-        self._run, self.scheme = run, codecs.scheme(settings.encryption)
+        self._run, self.scheme = run, codecs.SCHEMES[settings.encryption]
         self._rates = settings.rates(self.scheme.rates)
         self._all_samples = sum(run.setup.trainers.values()) or 1
         self._decrypted: tuple[Value, Value] | None = None

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from netsim.codecs import masks
+from netsim.federation.codec_settings import Encryption
 from netsim.federation.processes import Process
 from netsim.federation.runtime import Runtime
 from netsim.federation.sites import Site
 from netsim.federation.transfers import Transfers
 from netsim.federation.values import Value, holds, trained_count, versions
 from netsim.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from netsim.federation.protocol import Encryption
 
 Tasks = Mapping[Site, Process]
 Arrival = tuple[Site, Any, float]
@@ -68,7 +66,7 @@ class MaskedRound:
     def __init__(
         self,
         run: Runtime,
-        settings: "Encryption",
+        settings: Encryption,
         to: Site,
         deadline: float | None,
         quorum: int | None,

@@ -1,20 +1,18 @@
-"""The keys that several protocols share."""
+"""A protocol's traits, and the keys of training that several protocols share."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
 
 from netsim import codecs
-from netsim.codecs import masks
-from netsim.errors import InputError, suggest
+from netsim.errors import suggest
 from netsim.federation.processes import Process
 from netsim.federation.work import Work
-from netsim.network import Layout
-from netsim.settings import Count, Keyword, Settings, Throughput, keyword
-from netsim.usercode import UserFunction, explain, user_function
+from netsim.settings import Count, Settings, keyword
+from netsim.usercode import FUNCTION_SCHEMA, UserFunction, user_function
 
 MOST_OPERATIONS = 10**9
 """Of messages, jobs, optimizer steps and outages in one run. No run has as many rounds, so it stands for no cap."""
@@ -150,7 +148,7 @@ class Exchange(Settings):
     """Flavor 3: samples of each class that every agency gets, through the coordinator, before training."""
 
 
-def _choice(choices: Sequence[str], value: Any, info: ValidationInfo) -> Any:
+def choice(choices: Sequence[str], value: Any, info: ValidationInfo) -> Any:
     if function := user_function(value, info):
         return function
     if (name := keyword(value)) not in choices:
@@ -158,139 +156,10 @@ def _choice(choices: Sequence[str], value: Any, info: ValidationInfo) -> Any:
     return name
 
 
-def choice_or_function(*choices: str) -> Any:
-    """The type of a key that takes one of these names, or a user's function."""
-    return Annotated[
-        Any,
-        PlainValidator(partial(_choice, choices)),
+def choice_or_function(*choices: str) -> tuple:
+    """The annotations of a key that takes one of these names, or a user's function."""
+    return (
+        PlainValidator(partial(choice, choices)),
         PlainSerializer(str, when_used="json"),
-        WithJsonSchema({"anyOf": [{"enum": list(choices)}, {"type": "string", "pattern": r"\.py:"}]}),
-    ]
-
-
-def _codec_names(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, list | tuple):
-        return [_codec_names(item if callable(item) else str(item), info) for item in value] or "none"
-    return _choice(("none", *codecs.COMPRESSORS), value, info)
-
-
-_CodecNames = Annotated[
-    Any,
-    PlainValidator(_codec_names),
-    PlainSerializer(
-        lambda names: list(map(str, names)) if isinstance(names, list) else str(names), when_used="json"
-    ),
-    WithJsonSchema({"type": ["string", "array"], "examples": ["none", *codecs.COMPRESSORS, "my.py:codec"]}),
-]
-
-
-class Compression(Settings):
-    compression: _CodecNames = "none"
-    """How the uploaded difference is coded: `float16`, `int8`, `int4`, `top-k`, `my.py:codec`, or a list of them."""
-    keep: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The share of values that `top-k` sends. The default is 0.01."""
-    compress_download: bool = False
-    """Also compress each download, as the difference from the copy that the agency already has."""
-
-    @model_validator(mode="after")
-    def _keys_apply(self) -> Self:
-        if self.keep is not None and "top-k" not in self.codec_names:
-            raise ValueError('`keep` applies only to compression = "top-k"')
-        if self.compress_download and isinstance(self, ProtocolSettings) and not self.downloads:
-            raise ValueError(f"{self.name} downloads nothing, so `compress_download` does not apply")
-        if self.compress_download and self.compression == "none":
-            raise ValueError("`compress_download` needs a `compression`")
-        return self
-
-    @property
-    def codec_names(self) -> list[str | UserFunction]:
-        names = self.compression if isinstance(self.compression, list) else [self.compression]
-        return [name for name in names if name != "none"]
-
-    def chain(self) -> list[codecs.Codec]:
-        keep = {"top-k": self.keep or 0.01}
-        return [
-            codecs.compressor(name, keep.get(name)) if isinstance(name, str) else _own_codec(name)
-            for name in self.codec_names
-        ]
-
-
-def _own_codec(name: UserFunction) -> codecs.Codec:
-    try:
-        codec = name.load()()
-    except Exception as error:
-        raise InputError(f"protocol.compression: `{name}` failed: {explain(error)}") from error
-    if not isinstance(codec, codecs.Codec):
-        raise InputError(
-            f"protocol.compression: `{name}` must be a subclass of netsim.Codec, or return an instance"
-        )
-    return codec
-
-
-class Encryption(Settings):
-    encryption: Annotated[Literal["none", "masks", "ckks", "paillier", "aes"], Keyword] = "none"
-    """Hides each agency's model from the coordinator. Under `masks` it sees only their mean; under `ckks` and
-    `paillier` it adds what it cannot read; under `aes` it can only pass a model on."""
-    encrypt_rate: Throughput | None = None
-    """Bytes of plain model that an agency encrypts, or adds one mask to, per second."""
-    add_rate: Throughput | None = None
-    """Bytes of plain model that the coordinator adds per second."""
-    decrypt_rate: Throughput | None = None
-    """Bytes of plain model that are decrypted, or rid of one mask, per second."""
-
-    @model_validator(mode="after")
-    def _can_be_added(self) -> Self:
-        names: list = self.codec_names if isinstance(self, Compression) else []
-        if self.encryption == "masks" and names:
-            raise ValueError(
-                "`masks` and `compression` cannot be combined: masks cancel only if every agency sends every "
-                "value on one scale, and they already round each to 16 bits"
-            )
-        if self.scheme and any(isinstance(name, str) for name in names):
-            raise ValueError(
-                "`encryption` and `compression` cannot be combined: the coordinator would have to unpack "
-                "each upload before adding it, and it cannot read them"
-            )
-        return self
-
-    @property
-    def scheme(self) -> codecs.Scheme | None:
-        return codecs.SCHEMES.get(self.encryption)
-
-    def rates(self, usual: codecs.Rates) -> codecs.Rates:
-        given = (self.encrypt_rate, self.add_rate, self.decrypt_rate)
-        return codecs.Rates(*(rate or default for rate, default in zip(given, usual, strict=True)))
-
-    def require_sums(self) -> None:
-        if self.scheme and not self.scheme.additive:
-            raise ValueError(
-                f'the coordinator has to add the models, and `{self.encryption}` has no sum; use "masks"'
-            )
-
-    def measure_rates(self) -> codecs.Rates:
-        """Those of one core of this machine."""
-        return self.scheme.measure() if self.scheme else masks.measure()
-
-    @property
-    def fewest_masked(self) -> int:
-        """The models that must be in a masked sum."""
-        return 2
-
-    def check_masks(self, asked: int, is_member: bool, who: str = "a round") -> None:
-        """`is_member` says whether the site that collects has data too."""
-        if self.encryption == "masks" and self.fewest_masked > 1 and asked < 2 + is_member:
-            raise InputError(
-                f"protocol.encryption: masks hide a model only in a sum with another that the collector does not "
-                f"know, so they need {2 + is_member} agencies, and {who} asks {asked}"
-            )
-
-    def check_encryption(self, layout: Layout, timing_only: bool) -> None:
-        if self.scheme is None:
-            return
-        if layout.coordinator in layout.agencies:
-            raise InputError(
-                f"protocol.encryption: the coordinator {layout.coordinator} is an agency, so it would "
-                "hold the secret key and could read every model; coordinate from a node that has no data"
-            )
-        if not timing_only:
-            self.scheme.require()
+        WithJsonSchema({"anyOf": [{"enum": list(choices)}, FUNCTION_SCHEMA]}),
+    )

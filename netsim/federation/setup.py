@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema, model_validator
+from pydantic import model_validator
 
 from netsim.data import Curation, Dataset, ReleasePolicy, Shard, usable
 from netsim.errors import suggest
@@ -15,24 +15,14 @@ from netsim.metrics import METRICS, Metric
 from netsim.network import Layout
 from netsim.settings import Count, Duration, Keyword, Settings, keyword
 from netsim.units import Speed
-from netsim.usercode import UserFunction, user_function
+from netsim.usercode import UserFunction, function_or
 
 
-def _metric_name(value: Any, info: ValidationInfo) -> str | UserFunction:
-    if function := user_function(value, info):
-        return function
+def _metric_name(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f'it needs a metric\'s name or "my.py:metric"; {suggest(str(value), METRICS)}')
     # Any other name has to be an app's own, which the scenario as a whole checks.
     return name if (name := keyword(value)) in METRICS else value
-
-
-_MetricName = Annotated[
-    str | UserFunction,
-    PlainValidator(_metric_name),
-    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
-    WithJsonSchema({"type": "string", "examples": [*METRICS, "my.py:metric"]}),
-]
 
 
 class EvaluationSettings(Settings):
@@ -42,7 +32,9 @@ class EvaluationSettings(Settings):
     """Rounds, updates or batches between evaluations. The final model is always evaluated."""
     every_steps: Count = 10
     """Optimizer steps between evaluations, for `centralized`, `local` and `movement`."""
-    metric: _MetricName | None = None
+    metric: Annotated[str | UserFunction, *function_or(_metric_name, [*METRICS, "my.py:metric"])] | None = (
+        None
+    )
     """`accuracy`, `rmse`, `loss`, `auc`, `dice`, `perplexity`, or `my.py:metric`, from outputs and targets to one
     number. For a Flower app, one of its own. It names the results' column. The default is `accuracy`, or `rmse`
     for amounts."""

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from simpy import Event
 
 from netsim.federation.cipher import Cipher
+from netsim.federation.codec_settings import Compression, Encryption
 from netsim.federation.dealer import KeyDealer
 from netsim.federation.differences import Coded, Differences
 from netsim.federation.processes import Process
-from netsim.federation.protocol import Compression, Encryption
 from netsim.federation.runtime import Never, Runtime
 from netsim.federation.values import CIPHERTEXT, EVERYWHERE, Encoded, Update, Value, arrive, maker, version_at
 

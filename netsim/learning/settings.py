@@ -1,21 +1,12 @@
 """The [model] and [training] tables."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
-from pydantic import (
-    Discriminator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    Tag,
-    ValidationInfo,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from netsim.settings import Count, Keyword, Settings, Size
-from netsim.usercode import UserFunction, user_function
+from netsim.settings import LIST, ONE, Count, Keyword, Settings, Size, by_form
+from netsim.usercode import UserFunction, function_or
 
 BATCH_SIZE = 128
 COST_KEYS = ("size", "parameters", "dtype", "flops", "preinstalled")
@@ -23,47 +14,28 @@ MOST_RVFL_UNITS = 10_000
 MOST_MLP_UNITS = 100_000
 
 
-def _model_name(value: Any, info: ValidationInfo) -> str | UserFunction:
-    if hasattr(value, "state_dict") and not isinstance(value, type):
-        raise ValueError("it needs a function that builds the module, such as `lambda: Net()`, not a module")
-    if function := user_function(value, info):
-        return function
+def _model_name(value: Any) -> str:
     if not isinstance(value, str) or value.strip().endswith(".py"):
         raise ValueError('it needs a name such as "cnn", or a file and its function: "my.py:make_model"')
     return value.strip().casefold()
 
 
-ModelName = Annotated[
-    str | UserFunction,
-    PlainValidator(_model_name),
-    PlainSerializer(lambda name: name if isinstance(name, str) else name.written(), when_used="json"),
-    WithJsonSchema({"type": "string", "examples": ["cnn", "resnet18", "my.py:make_model"]}),
-]
-
-
-def _function(value: Any, info: ValidationInfo) -> UserFunction:
-    if function := user_function(value, info):
-        return function
+def _no_name(value: Any) -> NoReturn:
     raise ValueError('it needs a file and its function, such as "my.py:loss"')
 
 
-_Function = Annotated[
-    UserFunction,
-    PlainValidator(_function),
-    PlainSerializer(lambda function: function.written(), when_used="json"),
-    WithJsonSchema({"type": "string", "pattern": r"\.py:"}),
+def _no_module(value: Any) -> Any:
+    if hasattr(value, "state_dict") and not isinstance(value, type):
+        raise ValueError("it needs a function that builds the module, such as `lambda: Net()`, not a module")
+    return value
+
+
+_ModelName = Annotated[
+    str | UserFunction,
+    *function_or(_model_name, ["cnn", "resnet18", "my.py:make_model"]),
+    BeforeValidator(_no_module),
 ]
-
-
-def _one_or_list(value: Any) -> str:
-    return "<list>" if isinstance(value, list | tuple) else "<one>"
-
-
-_Widths = Annotated[
-    Annotated[Count, Tag("<one>")]
-    | Annotated[list[Count], Field(min_length=1, max_length=100), Tag("<list>")],
-    Discriminator(_one_or_list),
-]
+_Widths = Annotated[Count, ONE] | Annotated[list[Count], Field(min_length=1, max_length=100), LIST]
 _Schedule = Annotated[
     Annotated[Literal["constant", "cosine"], Keyword, Tag("<name>")]
     | Annotated[float, Field(gt=0, le=1, strict=True), Tag("<decay>")],
@@ -74,10 +46,10 @@ _Schedule = Annotated[
 class ModelSettings(Settings):
     """The model to train, or only its size for a timing-only run."""
 
-    name: ModelName | None = None
+    name: _ModelName | None = None
     """`cnn` (the default for images), `mlp` (otherwise), `linear`, `rvfl`, a torchvision classifier such as
     `resnet18`, or `my.py:make_model`, which may take `input_shape` and `outputs`."""
-    hidden: _Widths | None = None
+    hidden: Annotated[_Widths, by_form(LIST)] | None = None
     """Hidden units of `mlp` (default 128), or a list with those of each layer; or of `rvfl` (default 500)."""
     ridge: Annotated[float, Field(gt=0, strict=True)] | None = None
     """The ridge penalty λ of `rvfl` (default 1)."""
@@ -156,7 +128,7 @@ class TrainingSettings(Settings):
     """As in torch: by default 0.01 for `adamw`, which decouples it from the gradient, and else 0."""
     schedule: _Schedule = "constant"
     """`cosine`, or a number that multiplies the learning rate after each round; or epoch, where there are no rounds."""
-    loss: _Function | None = None
+    loss: Annotated[UserFunction, *function_or(_no_name, [])] | None = None
     """`my.py:loss`, from outputs and targets to one number. By default it is cross-entropy, or the squared error."""
     batch_size: Count = BATCH_SIZE
     """Samples in one step at one agency, capped at its shard."""

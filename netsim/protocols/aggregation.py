@@ -6,18 +6,13 @@ Each agency counts once, since a bad one could claim any number of samples.
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from netsim.errors import InputError, RunError
 from netsim.federation import Answers, ProtocolSettings, Setup, Site, Stage, Value, choice_or_function
-
-if TYPE_CHECKING:
-    Rule = Any
-else:
-    Rule = choice_or_function("mean", "median", "trimmed-mean", "krum")
 
 
 def trimmed_mean(*vectors: np.ndarray, trim: float = 0.2) -> np.ndarray:
@@ -52,7 +47,7 @@ def _own(*vectors: np.ndarray, rule: Callable[..., Any], weights: list[float]) -
 
 
 class Aggregation(ProtocolSettings):
-    aggregate: Rule = "mean"
+    aggregate: Annotated[Any, *choice_or_function("mean", "median", "trimmed-mean", "krum")] = "mean"
     """How models are merged. `my.py:aggregate` takes `(vectors, weights)`, and returns a vector."""
     trim: Annotated[float, Field(gt=0, lt=0.5)] | None = None
     """The share that `trimmed-mean` cuts from each end, which is at least one agency. The default is 0.2."""

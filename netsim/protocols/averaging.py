@@ -1,7 +1,7 @@
 """Federated averaging (McMahan et al. 2017), as the steps that its variants change."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -31,11 +31,6 @@ from netsim.protocols.selection import Oort, Selector
 from netsim.protocols.server_optimizers import ServerOptimizer
 from netsim.settings import Count, Duration
 from netsim.units import show
-
-if TYPE_CHECKING:
-    Selection = Any
-else:
-    Selection = choice_or_function("random", "oort")
 
 
 class FederatedAveraging:
@@ -130,7 +125,7 @@ class Averaging(Encryption, Compression, Exchange, LocalTraining, ServerOptimize
     """The answers that a round waits for, even past its deadline. With no deadline it closes on them."""
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of agencies drawn for each round, from those that are up."""
-    select: Selection = "random"
+    select: Annotated[Any, *choice_or_function("random", "oort")] = "random"
     """How they are drawn. `my.py:select` takes `(candidates, count, random)`, and returns some of the candidates."""
 
     @model_validator(mode="after")

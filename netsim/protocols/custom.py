@@ -20,7 +20,7 @@ from netsim.federation import (
     Workload,
     visiting,
 )
-from netsim.usercode import user_function
+from netsim.usercode import FUNCTION_SCHEMA, user_function
 
 
 class _Keys:
@@ -46,12 +46,7 @@ class Custom(Encryption, Compression, LocalTraining, ProtocolSettings):
 
     model_config = ConfigDict(extra="allow")
 
-    name: Annotated[
-        Any,
-        PlainValidator(user_function),
-        PlainSerializer(str),
-        WithJsonSchema({"type": "string", "pattern": r"\.py:"}),
-    ]
+    name: Annotated[Any, PlainValidator(user_function), PlainSerializer(str), WithJsonSchema(FUNCTION_SCHEMA)]
     """`"file.py:function"`, or from Python the function itself."""
     rounds: Rounds = 10
     """For your protocol to read."""

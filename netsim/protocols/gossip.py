@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from netsim.codecs import USUAL_KEEP
 from netsim.federation import (
     Compression,
     Federation,
@@ -58,7 +59,7 @@ class Gossip(Compression, Proximal, Mixing):
     @property
     def step(self) -> float | None:
         # A copy that is renewed every 1 / keep iterations would push a whole step's correction that many times.
-        usual = min(1, 1.5 * (self.keep or 0.01)) if "top-k" in self.codec_names else 1
+        usual = min(1, 1.5 * (self.keep or USUAL_KEEP)) if "top-k" in self.codec_names else 1
         return (self.consensus_step or usual) if self.codec_names else None
 
     def run(self, fed: Federation) -> Process:

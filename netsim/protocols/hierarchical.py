@@ -4,20 +4,16 @@ from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Field
 
 from netsim.errors import InputError, some
 from netsim.federation import Federation, Process, Rounds, Setup, Site, Stage, Value, Workload
 from netsim.protocols.aggregation import Aggregation
 from netsim.protocols.averaging import Averaging, FederatedAveraging
 from netsim.protocols.proximal import Proximal
-from netsim.settings import Count, Duration, Name
+from netsim.settings import LIST, ONE, Count, Duration, Name, by_form
 
 _Group = Annotated[list[Name], Field(min_length=1)]
-Groups = Annotated[
-    Annotated[Count, Tag("<count>")] | Annotated[list[_Group], Tag("<list>")],
-    Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<count>"),
-]
 
 
 class Hierarchy(FederatedAveraging):
@@ -52,7 +48,7 @@ class Hierarchical(Aggregation, Averaging, Proximal):
     """
 
     name: Literal["hierarchical"]
-    groups: Groups
+    groups: Annotated[Annotated[Count, ONE] | Annotated[list[_Group], LIST], by_form(LIST)]
     """Lists of sites, each led by its first, which may be any node. Or how many groups to cut the agencies into."""
     group_rounds: Rounds = 1
     """A group's rounds in each of the coordinator's."""

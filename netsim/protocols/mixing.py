@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 from simpy import Event
@@ -23,14 +23,9 @@ from netsim.network import TOPOLOGIES
 from netsim.settings import Count, Keyword
 from netsim.usercode import explain
 
-if TYPE_CHECKING:
-    Weights = Any
-else:
-    Weights = choice_or_function(*STRATEGIES)
-
 
 class Mixing(ProtocolSettings):
-    weights: Weights = "metropolis"
+    weights: Annotated[Any, *choice_or_function(*STRATEGIES)] = "metropolis"
     """How neighbours are weighted. `optimal` needs the fewest iterations; `fastest` leaves slow links unused.
     `my.py:weights` takes the networkx graph, and returns W in the order of its nodes."""
     alpha: Annotated[float, Field(gt=0)] | None = None

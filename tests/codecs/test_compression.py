@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from netsim.codecs import compressor
-from netsim.errors import Diverged, InputError
+from netsim.codecs import compressors
+from netsim.errors import Diverged
+from netsim.federation import Compression
 
-ALL = [compressor("float16"), compressor("int8"), compressor("top-k", 0.25)]
+ALL = [compressors()["float16"], compressors()["int8"], compressors(0.25)["top-k"]]
 VECTORS = st.sampled_from([np.float32, np.float64]).flatmap(
     lambda dtype: arrays(dtype, st.integers(0, 600), elements={"allow_nan": False, "allow_infinity": False})
 )
@@ -26,7 +27,7 @@ LARGEST = dict(zip(ALL, [65504, (2 - 2**-23) * 2**127, (2 - 2**-23) * 2**127], s
     ],
 )
 def test_sizes_count_scales_and_indices(name, keep, count, size):
-    assert compressor(name, keep).size(count) == size
+    assert compressors(keep)[name].size(count) == size
 
 
 @pytest.mark.filterwarnings("error")
@@ -45,7 +46,7 @@ def test_any_finite_vector_arrives_finite_with_its_type_or_is_refused_and_is_lef
 
 
 def test_float16_rounds_to_eleven_bits():
-    assert compressor("float16").apply(np.array([2049.0, -65504])).tolist() == [2048, -65504]
+    assert compressors()["float16"].apply(np.array([2049.0, -65504])).tolist() == [2048, -65504]
 
 
 @pytest.mark.parametrize(("codec", "value"), list(zip(ALL, [-65505, 1e39, -1e39], strict=True)))
@@ -59,11 +60,11 @@ def test_int8_rounds_each_block_to_its_own_scale():
     values[:3], values[256:259] = [-127, 1.4, 1.6], [1.27, 0.014, -0.016]
     expected = np.zeros_like(values)
     expected[:3], expected[256:259] = [-127, 1, 2], [1.27, 0.01, -0.02]
-    np.testing.assert_allclose(compressor("int8").apply(values), expected, rtol=1e-6)
+    np.testing.assert_allclose(compressors()["int8"].apply(values), expected, rtol=1e-6)
 
 
 def test_top_k_keeps_the_largest_and_the_earliest_of_equals():
-    assert compressor("top-k", 0.5).apply(np.array([1.0, 2, -2, 2, -5, 0])).tolist() == [0, 2, -2, 0, -5, 0]
+    assert compressors(0.5)["top-k"].apply(np.array([1.0, 2, -2, 2, -5, 0])).tolist() == [0, 2, -2, 0, -5, 0]
 
 
 @pytest.mark.parametrize("codec", ALL)
@@ -77,12 +78,11 @@ def test_compression_does_not_hide_divergence(codec, bad):
     ("name", "keep", "message"),
     [
         ("topk", 0.1, "did you mean `top-k`"),
-        ("top-k", None, "needs `keep`"),
-        ("top-k", 0, "above 0"),
-        ("top-k", 10, "at most 1"),
-        ("int8", 0.1, "belongs to `top-k`"),
+        ("top-k", 0, "greater than 0"),
+        ("top-k", 10, "less than or equal to 1"),
+        ("int8", 0.1, "applies only to"),
     ],
 )
 def test_bad_settings_are_refused(name, keep, message):
-    with pytest.raises(InputError, match=message):
-        compressor(name, keep)
+    with pytest.raises(ValueError, match=message):
+        Compression(compression=name, keep=keep)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from netsim.codecs import SCHEMES, scheme
-from netsim.codecs.encryption import MAX_MAGNITUDE, MAX_TERMS
+from netsim.codecs import SCHEMES
+from netsim.codecs.encryption import MAX_MAGNITUDE, MAX_TERMS, PRECISION
 from netsim.errors import Diverged, InputError, RunError
 
 
 @pytest.fixture(scope="module", params=[name for name, each in SCHEMES.items() if each.additive])
 def method(request):
-    return scheme(request.param)
+    return SCHEMES[request.param]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def test_the_encrypted_sum_is_the_plain_one(method, keys, spread):
     secret, public = keys
     vectors = np.random.default_rng(0).uniform(-spread, spread, (5, method.slots + 3)).astype(np.float32)
     total = secret.decrypt(public.add([secret.encrypt(vector) for vector in vectors]))
-    np.testing.assert_allclose(total, vectors.sum(axis=0, dtype=float), rtol=0, atol=method.precision)
+    np.testing.assert_allclose(total, vectors.sum(axis=0, dtype=float), rtol=0, atol=PRECISION)
 
 
 def test_the_largest_sum_does_not_wrap_and_a_larger_is_refused(keys):
@@ -58,7 +58,7 @@ def test_equal_values_give_different_ciphertexts(keys):
 def test_the_ckks_public_key_cannot_decrypt():
     import tenseal
 
-    secret, public = scheme("ckks").keys()
+    secret, public = SCHEMES["ckks"].keys()
     assert not hasattr(public, "decrypt")
     assert list(vars(public)) == ["context"]
     assert not public.context.has_secret_key()
@@ -69,7 +69,7 @@ def test_the_ckks_public_key_cannot_decrypt():
 def test_the_paillier_public_key_is_only_a_standard_modulus():
     from phe import PaillierPublicKey
 
-    _, public = scheme("paillier").keys()
+    _, public = SCHEMES["paillier"].keys()
     assert not hasattr(public, "decrypt")
     assert list(vars(public)) == ["key"]
     assert vars(public.key) == vars(PaillierPublicKey(public.key.n))
@@ -97,8 +97,8 @@ def test_a_missing_library_names_the_extra(method, monkeypatch):
 
 def test_sizes_need_no_library():
     program = (
-        "import sys; from netsim.codecs import scheme;"
-        "print(scheme('paillier').size(42), scheme('ckks').size(1) > 0,"
+        "import sys; from netsim.codecs import SCHEMES;"
+        "print(SCHEMES['paillier'].size(42), SCHEMES['ckks'].size(1) > 0,"
         "{'tenseal', 'phe'} & set(sys.modules))"
     )
     # 41 values fit in a ciphertext of 2 × 3072 bits.
@@ -107,8 +107,3 @@ def test_sizes_need_no_library():
 
 def test_measuring_gives_three_usable_rates(method):
     assert [0 < rate < np.inf for rate in method.measure()] == [True] * 3
-
-
-def test_an_unknown_scheme_is_refused():
-    with pytest.raises(InputError, match="did you mean `paillier`"):
-        scheme("pailler")

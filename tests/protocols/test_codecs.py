@@ -60,7 +60,7 @@ def test_the_encrypted_average_equals_the_plain_one(small, same_tables, name):
     once = {"name": "synchronized", "rounds": 1, "fraction": 0.75}
     encrypted = netsim.run(small(once | {"encryption": name}, data=data))
     np.testing.assert_allclose(
-        flat(encrypted), flat(netsim.run(small(once, data=data))), atol=4 * codecs.scheme(name).precision
+        flat(encrypted), flat(netsim.run(small(once, data=data))), atol=4 * codecs.encryption.PRECISION
     )
     timed = netsim.run(small(once | {"encryption": name}, data=data), timing_only=True)
     same_tables(encrypted, timed, ["transfers", "compute"])
@@ -83,7 +83,7 @@ def test_the_coordinator_gets_only_ciphertexts_and_the_public_key(small):
         small({"name": protocol, "encryption": "ckks"}, sweep={"protocol.peek": [False, True]})
     )
     keys = results.transfers.query("kind == 'key' and dst == 'hub'")
-    assert set(keys.bytes) == {codecs.scheme("ckks").public_key_size}
+    assert set(keys.bytes) == {codecs.SCHEMES["ckks"].public_key_size}
     assert {type(vector) for vector in held if vector is not None} == {codecs.Ciphertext}
     assert results.summary.status[0] == "done"
     assert "hub has no secret key" in results.summary.reason[1]

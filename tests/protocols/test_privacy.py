@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netsim
-from netsim.codecs import masks, scheme
+from netsim.codecs import SCHEMES, masks
 from netsim.protocols import Synchronized, epsilon
 
 MASKED = {"name": "synchronized", "rounds": 1, "encryption": "masks"}
@@ -157,23 +157,23 @@ def test_epsilon_adds_up_over_stages(declared):
 
 @pytest.mark.parametrize("name", ["aes", "ckks"])
 def test_an_encrypted_tour_learns_the_same(tiny, name):
-    pytest.importorskip(scheme(name).modules[0])
+    pytest.importorskip(SCHEMES[name].modules[0])
     model = tiny.start
     for agency in tiny.names:
         model = tiny.train(agency, model)
     results = tiny.run({"name": "movement", "encryption": name})
     np.testing.assert_allclose(tiny.weights(results), model, atol=1e-6)
-    sealed = {"aes": 28 + 28, "ckks": scheme("ckks").block_size}[name]
+    sealed = {"aes": 28 + 28, "ckks": SCHEMES["ckks"].block_size}[name]
     assert list(results.transfers.query("kind != 'key'").bytes) == [28] + [sealed] * 9
     assert "hub" not in set(results.compute.node)
 
 
 def test_aes_hides_the_numbers_and_notices_a_change():
     invalid = pytest.importorskip("cryptography.exceptions").InvalidTag
-    (key, _), values = scheme("aes").keys(), np.arange(5.0)
+    (key, _), values = SCHEMES["aes"].keys(), np.arange(5.0)
     sealed = key.encrypt(values)
     (block,) = sealed.blocks
-    assert len(block) == scheme("aes").size(5, values.nbytes) and values[1:].tobytes() not in block
+    assert len(block) == SCHEMES["aes"].size(5, values.nbytes) and values[1:].tobytes() not in block
     np.testing.assert_array_equal(key.decrypt(sealed), values)
     with pytest.raises(invalid):
         key.decrypt(replace(sealed, blocks=(block[:-1] + bytes([block[-1] ^ 1]),)))

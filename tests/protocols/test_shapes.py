@@ -38,7 +38,7 @@ def test_int4_is_half_a_byte_on_every_hop_of_a_magnified_model(small):
 
 
 def test_int4_has_seven_levels_on_each_side():
-    decoded = netsim.codecs.compressor("int4").apply(np.array([7, -3.4, 0.4, 1.6]))
+    decoded = netsim.codecs.compressors()["int4"].apply(np.array([7, -3.4, 0.4, 1.6]))
     np.testing.assert_allclose(decoded, [7, -3, 0, 2], atol=1e-6)
 
 

@@ -17,7 +17,7 @@ from netsim.learning.neural.runtime import workers
 from netsim.learning.neural.stacked import Trained, Work
 
 # A group's weights, and the samples gathered for it, should stay in the processor's caches.
-_MOST_WEIGHTS, _MOST_GATHERED = 1e6, 1e6
+_MOST_WEIGHTS, _MOST_GATHERED = 1.6e6, 1e6
 _MOST_ROWS = 64
 
 
@@ -131,11 +131,11 @@ class _Group:
         optimizer.step(self._weights[rows], self._gradients[rows], state, share)
 
     def results(self) -> list[Trained]:
-        """Copies, so that one agency's result does not keep the whole group's memory alive."""
+        """The states are copies, since an agency keeps its own long after the group's models are merged."""
         weights, (steps, averages, losses) = self._weights.numpy(), (part.numpy() for part in self._state)
         return [
             (
-                weights[row].copy(),
+                weights[row],
                 Moments(steps[row].copy(), averages[row].copy(), losses[row] / len(job.batches)),
             )
             for row, job in enumerate(self._jobs)

@@ -7,11 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 aten = torch.ops.aten
 _LINE = 16  # The values in a line of the cache.
+# From this many values NumPy asks for huge pages. Touching small ones first can cost more than the training.
+_HUGE = 2**20
 
 
 class Sink(NamedTuple):
@@ -44,6 +48,7 @@ class Link:
         raise NotImplementedError
 
     def outputs(self, values: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        """For scoring, which is of one agency's model at a time."""
         return self.forward(values, parameters)[0]
 
 
@@ -67,6 +72,13 @@ class Dense(Weighted):
         if self.bias is not None:
             sink.add(self.bias, slope.sum(1))
         return earlier
+
+    def outputs(self, values: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        """For many samples oneDNN is as fast as MKL on Intel's processors, and twice as fast on AMD's."""
+        usual = torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.is_available()
+        linear: Callable[..., Tensor] = functional.linear if usual else _one_dnn_linear
+        bias = None if self.bias is None else parameters[self.bias][0]
+        return linear(values[0], parameters[self.weight][0], bias)[None]
 
 
 @dataclass
@@ -158,7 +170,11 @@ class Reshaping(Link):
 
 def aligned_rows(rows: int, height: int, width: int) -> Tensor:
     """An empty matrix for each agency. How a product is rounded depends on where its matrices begin in memory."""
-    return torch.empty_strided((rows, height, width), (height * width + -height * width % _LINE, width, 1))
+    strides = height * width + -height * width % _LINE, width, 1
+    if rows * strides[0] < _HUGE:
+        return torch.empty_strided((rows, height, width), strides)
+    memory = torch.from_numpy(np.empty(rows * strides[0] + _LINE, np.float32))
+    return memory.as_strided((rows, height, width), strides, -memory.data_ptr() // 4 % _LINE)
 
 
 def _aligned(values: Tensor) -> Tensor:
@@ -170,6 +186,10 @@ def _aligned(values: Tensor) -> Tensor:
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     return aligned_rows(left.shape[0], left.shape[1], right.shape[2]).baddbmm_(left, right, beta=0)
+
+
+def _one_dnn_linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
 
 
 def _channels_last(maps: Tensor) -> Tensor:

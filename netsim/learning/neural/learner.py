@@ -186,28 +186,34 @@ class NeuralLearner(Learner):
         weights = vector[: self._layout.parameters]
         state, hook = self._optimizer.start(job.state, len(weights), self._device), job.hook and job.hook()
 
-        def share(
-            positions: np.ndarray, drawn: Batch | None, step: int, part: slice
-        ) -> tuple[Tensor, Tensor]:
-            batch = self._rows(kept, positions[part]) if kept else drawn
-            if drawn and part.stop - part.start < len(positions):
-                batch = drawn[0][part], drawn[1][part]
-            assert batch is not None
-            seed = derive_seed(job.seed, step, part.start) if network.traits.draws else 0
+        plain = not (hook or self._optimizer.averages or self._optimizer.decay or self._layout.narrow)
+        pieces = _MOST_PIECES if network.traits.separable and (kept or self._samples.examples is None) else 1
+
+        def share(batch: Batch, step: int, part: slice) -> tuple[Tensor, Tensor]:
+            count = len(job.batches[step])
+            if part.stop - part.start < count:
+                batch = batch[0][part], batch[1][part]
             with self._naming(batch):
-                return network.gradient(vector, batch, (part.stop - part.start) / len(positions), seed)
+                return network.gradient(
+                    vector, batch, (part.stop - part.start) / count, seed(step, part.start)
+                )
+
+        def seed(step: int, first: int) -> int:
+            return derive_seed(job.seed, step, first) if network.traits.draws else 0
 
         self._layout.round_(weights)
         for step, positions in enumerate(job.batches):
             workers.stop_if_abandoned()
-            drawn = None if kept else self._draw(job, step)
+            batch = self._rows(kept, positions) if kept else self._draw(job, step)
             # The pieces are the same whether or not there are threads to spare, and so is their sum.
-            pieces = (
-                _MOST_PIECES if network.traits.separable and (kept or self._samples.examples is None) else 1
-            )
             most = max(self._piece(self._flops), math.ceil(len(positions) / pieces))
+            if plain and len(positions) <= most:
+                with self._naming(batch):
+                    rate = self._optimizer.rate * job.share(step)
+                    state.loss.add_(network.descend(vector, batch, rate, seed(step, 0)))
+                continue
             (gradient, loss), *rest = workers.map(
-                partial(share, positions, drawn, step), even_slices(len(positions), most), spare_threads
+                partial(share, batch, step), even_slices(len(positions), most), spare_threads
             )
             for other, more in rest:
                 gradient, loss = gradient.add_(other), loss + more

@@ -47,24 +47,24 @@ class Replica:
             _allow_one_value(layer)
         self._layout = layout
         self._vector: Tensor | None = None
-        self._views: list[Tensor] = []
+        self.views: list[Tensor] = []
         self.idle: list[int] = []
         """The parameters that the last loss did not depend on, which torch's optimizers leave alone."""
 
     def bind(self, vector: Tensor, training: bool) -> "Replica":
         if vector is not self._vector:
-            self._vector, self._views = vector, self._layout.views(vector)
-            for parameter, view in zip(self.parameters, self._views, strict=True):
+            self._vector, self.views = vector, self._layout.views(vector)
+            for parameter, view in zip(self.parameters, self.views, strict=True):
                 parameter.data = view.to(parameter.dtype)
             self._layout.write_buffers(self.module, vector)
             self.module.train(training)
         elif training:
             for index in self._layout.narrow:
-                self.parameters[index].data.copy_(self._views[index])
+                self.parameters[index].data.copy_(self.views[index])
         return self
 
     def chained(self, chain: Chain) -> Callable[[Tensor], Tensor]:
-        return lambda inputs: chain.outputs([view[None] for view in self._views], inputs[None])[0]
+        return lambda inputs: chain.outputs([view[None] for view in self.views], inputs[None])[0]
 
     def reclaim(self) -> bool:
         """Brings back into the vector the parameters that a pass has moved, and says if there were any.
@@ -72,7 +72,7 @@ class Replica:
         On a GPU, an RNN's `flatten_parameters` moves them. So does a constraint that assigns to `weight.data`.
         Left outside, they would never see the optimizer's steps.
         """
-        pairs = zip(self.parameters, self._views, strict=True)
+        pairs = zip(self.parameters, self.views, strict=True)
         moved = [(parameter, view) for parameter, view in pairs if parameter.data_ptr() != view.data_ptr()]
         for parameter, view in moved:
             view.copy_(parameter.data)
@@ -120,6 +120,18 @@ class FlatModule:
 
     def gradient(self, vector: Tensor, batch: Batch, share: float, seed: int) -> tuple[Tensor, Tensor]:
         """This `share` of the gradient of these samples' loss, and of that loss."""
+        gradients, loss = self._gradients(vector, batch, share, seed)
+        return self.layout.flatten(gradients), loss
+
+    def descend(self, vector: Tensor, batch: Batch, rate: float, seed: int) -> Tensor:
+        """A step of plain SGD, which needs no flat gradient. It gives the loss."""
+        gradients, loss = self._gradients(vector, batch, 1, seed)
+        torch._foreach_add_(self.replica().views, gradients, alpha=-rate)
+        return loss
+
+    def _gradients(
+        self, vector: Tensor, batch: Batch, share: float, seed: int
+    ) -> tuple[list[Tensor], Tensor]:
         replica, (inputs, targets) = self.replica().bind(vector, training=True), batch
         with self.forward_pass(seed, self.traits.draws):
             outputs = call(replica.module, self.objective.task, self.layout.arrange(inputs), targets)
@@ -130,7 +142,7 @@ class FlatModule:
         for index in replica.idle:
             gradients[index] = torch.zeros_like(replica.parameters[index])
         replica.reclaim()
-        return self.layout.flatten(gradients), loss.detach()
+        return gradients, loss.detach()
 
     def read_buffers(self, vector: Tensor) -> None:
         """Into the vector, as this thread's training has left them."""

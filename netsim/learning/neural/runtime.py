@@ -32,12 +32,18 @@ workers = Workers(_set_up_worker)
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU, everything: bool = False) -> Iterator[None]:
     """Torch's generators are seeded and then put back. With `everything`, so are Python's and NumPy's."""
-    gpus = [device] if device.type == "cuda" else []
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        torch.cuda.init()
+        generators.append(torch.cuda.default_generators[device.index])
     with (
         global_generators(seed) if everything else GLOBAL_GENERATORS,
-        torch.random.fork_rng(gpus, device_type="cuda"),
     ):
-        torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        yield
+        states = [generator.get_state() for generator in generators]
+        for generator in generators:
+            generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)

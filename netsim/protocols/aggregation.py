@@ -29,12 +29,19 @@ def median(*vectors: np.ndarray) -> np.ndarray:
 
 def krum(*vectors: np.ndarray, attackers: int | None = None) -> np.ndarray:
     """The one that is nearest to its n − f − 2 nearest others. By default f is the most that n can bear."""
-    from scipy.spatial.distance import pdist, squareform
-
     count = len(vectors)
     nearest = max(1, count - 2 - (max(0, count - 3) // 2 if attackers is None else attackers))
-    distances = np.sort(squareform(pdist(np.stack(vectors), "sqeuclidean")))
+    distances = np.sort(_squared_distances(np.array(vectors, float)))
     return vectors[np.nan_to_num(distances[:, 1 : nearest + 1].sum(axis=1), nan=np.inf).argmin()]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _squared_distances(rows: np.ndarray) -> np.ndarray:
+    """Between all pairs, by one product of matrices. It changes the rows."""
+    # About the row of median length, which no minority can push so far out that the distances drown in rounding.
+    rows -= rows[np.argsort(np.einsum("ij,ij->i", rows, rows))[(len(rows) - 1) // 2]].copy()
+    products = rows @ rows.T
+    return np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
 
 
 def _own(*vectors: np.ndarray, rule: Callable[..., Any], weights: list[float]) -> Any:

@@ -23,6 +23,12 @@ def test_fedprox_pulls_toward_the_rounds_model(tiny, name):
     close(tiny.final(ROUNDS | {"name": name, "proximal": 0.7}), model)
 
 
+@pytest.mark.parametrize("bad", [1e30, np.inf, np.nan])
+def test_krum_tells_near_models_apart_however_far_out_they_and_an_attacker_are(bad):
+    points = [np.full(3, each) for each in (bad, *(1e6 + 1e-3 * np.array([0, 9, 4, 3, 5])))]
+    assert krum(*points, attackers=2) is points[3]
+
+
 @pytest.mark.parametrize(("rule", "rate"), [("sgd", 0.5), ("momentum", None), ("nesterov", None)])
 def test_server_momentum_is_torchs(tiny, rule, rate):
     import torch

@@ -1,5 +1,6 @@
 """A data set split for one seed, ready to be partitioned."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from netsim.data.preparation import Preparation
 from netsim.data.settings import Dialect
 from netsim.data.shards import Counted, Rows, Shard
 from netsim.data.source import Schema, Source
+from netsim.data.table_columns import Column
 from netsim.errors import some
 
 FileForm = tuple[bool | None, tuple[str, ...], Dialect]
@@ -116,12 +118,10 @@ class RealDataset(Dataset):
     @cached_property
     def test_sites(self) -> np.ndarray | None:
         """Each test sample's position in `sites`, or −1, if any has one."""
-        codes = (
-            np.nan_to_num(self.source.site.values[self._test], nan=-1)
-            if self.sites and self.source.site
-            else None
-        )
-        return codes.astype(np.int64) if codes is not None and codes.max() >= 0 else None
+        if not (self.sites and self.source.site):
+            return None
+        codes = np.nan_to_num(self.source.site.values[self._test], nan=-1).astype(np.int64)
+        return codes if codes.max() >= 0 else None
 
     @cached_property
     def categories(self) -> list[np.ndarray | None]:
@@ -145,17 +145,10 @@ class RealDataset(Dataset):
     @cached_property
     def schema(self) -> Schema:
         source = self.source
-        features, site = (
-            {
-                column.name: None if column.categories is None else list(column.categories)
-                for column in columns
-            }
-            for columns in (source.columns, [source.site] if source.site else [])
-        )
         return Schema(
             self.input_shape,
-            features,
-            site,
+            _categories(source.columns),
+            _categories([source.site] if source.site else []),
             source.target.name,
             self.classes,
             *self._file_form,
@@ -202,3 +195,7 @@ class RealDataset(Dataset):
             listed = (f"{name} ({counts.get(name, 0):,})" for name in self.classes)
             lines.append(f"{len(self.classes)} classes, with their training samples: {some(listed, 12)}")
         return lines
+
+
+def _categories(columns: Sequence[Column]) -> dict[str, list[str] | None]:
+    return {column.name: None if column.categories is None else list(column.categories) for column in columns}

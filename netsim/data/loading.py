@@ -9,8 +9,9 @@ import numpy as np
 from netsim.data import readers
 from netsim.data.dataset import Dataset, FileForm, RealDataset
 from netsim.data.settings import DataSettings
-from netsim.data.source import Source, settle_task
+from netsim.data.source import Source
 from netsim.data.split import hold_out, subset
+from netsim.data.targets import settle_task
 from netsim.errors import InputError, some
 
 _DEFAULT_TEST_FRACTION = 0.2

@@ -104,10 +104,8 @@ class Differences:
         if at is None:
             return self._shifted(source, model, combine(source, terms, signs, 0), base.there)
         if at:
-            terms, signs = (
-                [self._shifted(source, model, combine(source, terms, signs, 0), part=slice(at))],
-                [1],
-            )
+            before_feedback = self._shifted(source, model, combine(source, terms, signs, 0), part=slice(at))
+            terms, signs = [before_feedback], [1]
         residual = ("residual", to, model._form.span)
         owed = [state[residual]] if residual in state else []
         change = combine(source, terms + owed, signs + [1] * len(owed), 0)

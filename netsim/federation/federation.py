@@ -35,12 +35,8 @@ class Federation:
     """The sites of one stage of a run, on one clock."""
 
     def __init__(self, run: Runtime, initial: Value) -> None:
-        self.setup, self.stage, self.env, self.timing_only = (
-            run.setup,
-            run.stage,
-            run.env,
-            not run.cache.keyed,
-        )
+        self.setup, self.stage, self.env = run.setup, run.stage, run.env
+        self.timing_only = not run.cache.keyed
         self._run, self._initial, self._transfers = run, initial, Transfers(run, initial)
         self._sites = {name: Site(run, self._transfers, name) for name in self.setup.layout.agencies}
         self.members = list(self._sites.values())
@@ -105,10 +101,8 @@ class Federation:
         }
 
         def make(site: str, given: list[Value]) -> Value:
-            here, samples = (
-                Site(self._run, self._transfers, site),
-                sum(after.samples for after in given[2::2]),
-            )
+            here = Site(self._run, self._transfers, site)
+            samples = sum(after.samples for after in given[2::2])
             return here.map(_applied, *values, kind=model._form.kind, samples=samples, **keys)
 
         return self._wherever_held(values, make) if changes else model

@@ -100,21 +100,10 @@ class Models:
         cache, own, operation = self._cache, [model] if state is None else [model, state], None
         parents = [*own, *correction.values] if correction else own
         if cache.keyed:
-            preparation = self.preparations.at(shard.owner)
-            hook = correction and (correction.key, len(own))
+            preparation, hook = self.preparations.at(shard.owner), correction and (correction.key, len(own))
             flip, turn = self.setup.flipped.get(site, 0.0), self._turn(site)
-            operation = (
-                "train",
-                self.key,
-                preparation.key,
-                shard.key,
-                shard.owner,
-                position,
-                work,
-                hook,
-                flip,
-                turn,
-            )
+            samples = preparation.key, shard.key, shard.owner, position, work
+            operation = ("train", self.key, *samples, hook, flip, turn)
         update = cache.derive(operation, parents, None, site, self.form, shard.count, Update)
         update._cache = cache
         # Without vectors the state is only a line of descent, and the update stands for it.

@@ -97,18 +97,8 @@ def _give(fed: Federation, agency: Site, gift: Shard) -> Process:
     agency._shard = data.pool([agency._shard, gift])
     if agency is not fed.coordinator:
         for origin, count in gift.origins().items():
-            size = gift.size * count / gift.count
-            _note(
-                fed,
-                origin,
-                fed.coordinator,
-                agency,
-                "exchange",
-                samples=count,
-                bytes=size,
-                withheld=0,
-                rejected=0,
-            )
+            counts = {"samples": count, "bytes": gift.size * count / gift.count, "withheld": 0, "rejected": 0}
+            _note(fed, origin, fed.coordinator, agency, "exchange", **counts)
 
 
 def _note(fed: Federation, origin: str, source: Site, to: Site, purpose: str, **counts: float) -> None:

@@ -159,10 +159,8 @@ class Transfers:
             self.dealer.in_use, version = True, cipher.encrypt(source, version)
             size, before = version.size, (before[0] + cipher.seconds("encrypt", version), "encrypt")
         if to in self.dealer.users and version._form.kind is CIPHERTEXT:
-            version, after = (
-                cipher.decrypt(version),
-                (after[0] + cipher.seconds("decrypt", version), "decrypt"),
-            )
+            after = after[0] + cipher.seconds("decrypt", version), "decrypt"
+            version = cipher.decrypt(version)
         return Parcel(version, size, before, after)
 
     def _frozen_part(self, to: str, value: Value) -> float:

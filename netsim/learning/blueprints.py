@@ -59,11 +59,8 @@ def takes_as_given(model: ModelSettings, dataset: Dataset) -> bool:
 def samples_of(
     model: ModelSettings, dataset: Dataset, input_shape: tuple[int, ...] | None, task: Task | None
 ) -> Samples:
-    own, outputs, classifies = (
-        isinstance(model.name, UserFunction),
-        dataset.outputs,
-        dataset.task != "regression",
-    )
+    own = isinstance(model.name, UserFunction)
+    outputs, classifies = dataset.outputs, dataset.task != "regression"
     if dataset.declared:
         of_tokens = bool(own and dataset.tokens and not dataset.input_shape)
         shape = (round(dataset.tokens or 0),) if of_tokens else dataset.input_shape

@@ -60,20 +60,13 @@ def describe(tree: Any) -> str:
 def by_sample(tree: Any) -> Any:
     """What can be joined with another batch's, on the CPU. A loss or a cache cannot."""
     if isinstance(tree, Tensor):
-        return (
-            (tree.float() if tree.dtype in (torch.bfloat16, torch.float16) else tree).cpu()
-            if tree.ndim
-            else None
-        )
+        is_narrow = tree.dtype in (torch.bfloat16, torch.float16)
+        return (tree.float() if is_narrow else tree).cpu() if tree.ndim else None
     if isinstance(tree, Mapping):
         return _like(tree, {key: kept for key, item in tree.items() if (kept := by_sample(item)) is not None})
-    return (
-        tuple(map(by_sample, tree))
-        if isinstance(tree, tuple | list)
-        else tree
-        if isinstance(tree, str)
-        else None
-    )
+    if isinstance(tree, tuple | list):
+        return tuple(map(by_sample, tree))
+    return tree if isinstance(tree, str) else None
 
 
 def joined(batches: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsim.errors import Diverged, InputError, RunError
+from netsim.errors import InputError, RunError
 from netsim.learning.base import Learner
 from netsim.learning.interface import Job, Shard
 from netsim.learning.learners import learner
@@ -36,7 +36,7 @@ def rehearse(
     if key not in _directions:
         try:
             _directions[key] = _rehearse(learner(model, training, trial.dataset, 0), model, metric, trial)
-        except (RunError, Diverged) as error:
+        except RunError as error:
             raise InputError(str(error)) from error.__cause__
         if len(_directions) > _REMEMBERED:
             _directions.popitem(last=False)

@@ -13,7 +13,7 @@ import pytest
 
 from netsim.checksums import digest
 from netsim.data import DataSettings, load
-from netsim.data.readers import named
+from netsim.data.readers import mnist, named
 from netsim.data.scalers import ArrayScaler
 from netsim.errors import InputError
 
@@ -43,7 +43,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("NETSIM_DATA", raising=False)
         monkeypatch.setattr(named, "cache_folder", lambda: tmp_path / "cache")
-        monkeypatch.setattr(named, "_IDX_URLS", dict.fromkeys(named._IDX_URLS, address))
+        monkeypatch.setattr(mnist, "URLS", dict.fromkeys(mnist.URLS, address))
         monkeypatch.setattr(named, "_CCPP_URL", f"{address}/ccpp.zip")
         threading.Thread(target=site.serve_forever, args=(0.01,)).start()
         yield site
@@ -55,9 +55,9 @@ def server(tmp_path, monkeypatch):
 def published(tmp_path, monkeypatch):
     """Small files by name, which netsim takes for the real ones."""
     write_idx(tmp_path / "published")
-    files = {f"{file}.gz": (tmp_path / "published" / f"{file}.gz").read_bytes() for file in named._IDX_FILES}
+    files = {f"{file}.gz": (tmp_path / "published" / f"{file}.gz").read_bytes() for file in mnist.FILES}
     sums = [hashlib.md5(content).hexdigest() for content in files.values()]
-    monkeypatch.setattr(named, "_IDX_MD5", dict.fromkeys(named._IDX_MD5, sums))
+    monkeypatch.setattr(mnist, "MD5", dict.fromkeys(mnist.MD5, sums))
     monkeypatch.setattr(named, "_CCPP_CONTENT", digest(PLANT))
     return files | {"ccpp.zip": archive_of(PLANT)}
 
@@ -114,6 +114,15 @@ def test_a_damaged_or_absent_file_is_named(tmp_path):
         load(DataSettings(name="mnist", path=tmp_path), 0)
 
 
+@pytest.mark.parametrize("change", [lambda content: content[:-1], lambda content: content + b"0"])
+def test_images_of_the_wrong_length_are_refused(tmp_path, change):
+    write_idx(tmp_path / "mnist")
+    file = tmp_path / "mnist" / "train-images-idx3-ubyte.gz"
+    file.write_bytes(gzip.compress(change(gzip.decompress(file.read_bytes()))))
+    with pytest.raises(InputError, match=r"train-images-idx3-ubyte\.gz is damaged"):
+        load(DataSettings(name="mnist", path=tmp_path), 0).test.features()
+
+
 def test_a_failed_download_says_what_to_put_where(server, monkeypatch, tmp_path):
     with pytest.raises(InputError, match=r"404.*t10k-labels-idx1-ubyte\.gz.*NETSIM_DATA"):
         load(DataSettings(name="mnist"), 0)
@@ -150,7 +159,7 @@ def test_a_bad_download_is_not_kept(server, published, name, spoil):
     [
         ("ccpp", ["ccpp.zip"]),
         ("ccpp", ["ccpp.zip", "CCPP/Folds5x2_pp.xlsx", "complete"]),
-        ("mnist", [*(f"MNIST/raw/{file}.gz" for file in named._IDX_FILES), "complete"]),
+        ("mnist", [*(f"MNIST/raw/{file}.gz" for file in mnist.FILES), "complete"]),
     ],
 )
 def test_an_error_page_in_the_cache_is_replaced(server, published, name, left):
@@ -180,9 +189,9 @@ def test_the_checksums_are_torchvisions():
     from torchvision import datasets
 
     for name, source in {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}.items():
-        files = [f"{file}.gz" for file in named._IDX_FILES]
-        assert list(zip(files, named._IDX_MD5[name], strict=True)) == source.resources
-        assert f"{named._IDX_URLS[name]}/" in source.mirrors
+        files = [f"{file}.gz" for file in mnist.FILES]
+        assert list(zip(files, mnist.MD5[name], strict=True)) == source.resources
+        assert f"{mnist.URLS[name]}/" in source.mirrors
 
 
 def test_ccpp_is_unpacked_from_its_archive(shared_data, server):

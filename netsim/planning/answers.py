@@ -10,6 +10,7 @@ import pandas as pd
 from netsim.planning.confidence import supported
 from netsim.planning.options import Option
 from netsim.planning.trials import Overrides, Trials
+from netsim.report.wording import listed
 from netsim.units import show
 
 _FIGURES: dict[str, tuple[str, str, Callable[[float], str]]] = {
@@ -111,17 +112,16 @@ def how_often(option: Option) -> str:
 
 
 def figures(option: Option) -> str:
-    def listed(read: Callable[[str], float]) -> str:
-        *first, last = (
+    def said(read: Callable[[str], float]) -> str:
+        return listed(
             verb.format(shown(read(name)))
             for name, (_, verb, shown) in _FIGURES.items()
             if _has(option, name)
         )
-        return f"{', '.join(first)} and {last}" if first else last
 
     if not _several(option):
-        return f"It {listed(option.typical)}."
-    return f"Typically it {listed(option.typical)}. In the bad case it {listed(option.bad)}."
+        return f"It {said(option.typical)}."
+    return f"Typically it {said(option.typical)}. In the bad case it {said(option.bad)}."
 
 
 def behind(option: Option) -> Iterator[str]:

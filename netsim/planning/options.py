@@ -1,7 +1,8 @@
 """One choice across the seeds: its typical and its bad case, and whether it keeps the scenario's sites."""
 
 import math
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left, insort
+from collections.abc import Iterable
 from statistics import fmean
 
 from netsim.errors import some
@@ -19,6 +20,10 @@ class Option:
     ) -> None:
         self.trials, self.name, self.settings, self.reference = trials, name, settings, reference
         self.results: dict[int, Trial] = {}
+        self.missed: dict[int, Trial] = {}
+        self.pending = dict.fromkeys(trials.seeds)
+        self.times: list[float] = []
+        """Of its results, the shortest first. A race asks for their median after every trial."""
         self.remark = ""
 
     def under(self, seed: int, limit: float = math.inf) -> Trial:
@@ -27,8 +32,16 @@ class Option:
             trial = self.trials.time(self.settings, seed, limit)
             if math.isfinite(trial.time_s) and (breach := self.breach(trial, seed)):
                 trial = Trial(note=breach, random=trial.random)
-            self.results |= dict.fromkeys([seed] if trial.random else self.trials.seeds, trial)
+            self.add(trial, [seed] if trial.random else self.pending)
         return self.results[seed]
+
+    def add(self, trial: Trial, seeds: Iterable[int]) -> None:
+        for seed in list(seeds):
+            del self.pending[seed]
+            self.results[seed] = trial
+            insort(self.times, trial.time_s)
+            if trial.note:
+                self.missed[seed] = trial
 
     def breach(self, trial: Trial, seed: int) -> str:
         """How a run that got to its end has done so on other terms than the scenario's."""
@@ -58,18 +71,10 @@ class Option:
             and trial.updates.get(site, 0) < _KEPT * math.floor(length * min(count, even))
         ]
 
-    @property
-    def pending(self) -> list[int]:
-        return [seed for seed in self.trials.seeds if seed not in self.results]
-
     def complete(self) -> "Option":
-        for seed in self.pending:
+        for seed in self.trials.seeds:
             self.under(seed)
         return self
-
-    @property
-    def missed(self) -> Mapping[int, Trial]:
-        return {seed: trial for seed, trial in self.results.items() if trial.note}
 
     @property
     def misses(self) -> bool:
@@ -79,7 +84,7 @@ class Option:
     @property
     def fails(self) -> bool:
         """Likewise, however long it may take."""
-        return sum(math.isinf(trial.time_s) for trial in self.results.values()) > self.trials.spare
+        return len(self.times) - bisect_left(self.times, math.inf) > self.trials.spare
 
     @property
     def random(self) -> bool:
@@ -94,6 +99,8 @@ class Option:
 
     def _ranked(self, figure: str) -> list[float]:
         """From the best to the worst, which is a run that has no such figure."""
+        if figure == "time_s":
+            return self.times
         values: Iterable[float | None] = (getattr(trial, figure) for trial in self.results.values())
         rising = figure == "utilisation"
         worst = -math.inf if rising else math.inf

@@ -1,6 +1,7 @@
 """The best of several options, with few seeds spent on those that are clearly behind."""
 
 import math
+from collections.abc import Iterator
 
 from netsim.errors import some
 from netsim.planning.answers import Plan, aim, answer, behind, conditions, figures, how_often, shortfall
@@ -34,7 +35,7 @@ class Race:
         if best.fails:
             sentence = f"No choice will {aim(trials)}{how_often(current)}."
             return answer([sentence, *shortfall(current, "As it is")], ranking, current)
-        ratios = _ratios(best, current)
+        ratios = list(_ratios(best, current))
         wins, losses = sum(ratio < 1 for ratio in ratios), sum(ratio > 1 for ratio in ratios)
         level = _rank(best)[:2] == _rank(current)[:2]
         if level and not beyond_chance(wins, losses, len(ranking) - 1):
@@ -69,7 +70,7 @@ class Race:
 
     def _advance(self, option: Option) -> None:
         # Only training is worth cutting short; other times are of interest however long they are.
-        option.under(option.pending[0], math.inf if option.trials.target is None else self._limit)
+        option.under(next(iter(option.pending)), math.inf if option.trials.target is None else self._limit)
         self._note_pace(option)
 
     def _note_pace(self, option: Option) -> None:
@@ -86,10 +87,10 @@ def _rounded(number: float) -> float:
     return float(f"{number:.9g}")
 
 
-def _ratios(option: Option, other: Option) -> list[float]:
+def _ratios(option: Option, other: Option) -> Iterator[float]:
     """Of their times, seed by seed. `other` has run them all."""
     pairs = ((trial.time_s, other.results[seed].time_s) for seed, trial in option.results.items())
-    return [1.0 if a == b else _rounded(a / b) if b else math.inf for a, b in pairs]
+    return (1.0 if a == b else _rounded(a / b) if b else math.inf for a, b in pairs)
 
 
 def _is_level(option: Option, best: Option) -> bool:
@@ -102,10 +103,8 @@ def _is_level(option: Option, best: Option) -> bool:
 def _is_behind(option: Option, leader: Option) -> bool:
     if leader.pending or _rank(option)[:2] > _rank(leader)[:2]:
         return True
-    times, slowest = (
-        [t.time_s for t in option.results.values()],
-        max(t.time_s for t in leader.results.values()),
-    )
-    if len(times) > 1 and min(times) > slowest:
+    if len(option.times) > 1 and option.times[0] > leader.times[-1]:
         return True
-    return len(times) >= _SEEDS_TO_LOSE and min(_ratios(option, leader)) * _CLOSE > 1
+    return len(option.times) >= _SEEDS_TO_LOSE and all(
+        ratio * _CLOSE > 1 for ratio in _ratios(option, leader)
+    )

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from netsim import data
-from netsim.errors import InputError, some
+from netsim.errors import InputError, counted, some
 from netsim.planning.answers import Plan
 from netsim.planning.options import Option
 from netsim.planning.race import Race
@@ -16,16 +16,8 @@ _LOCAL_STEPS = (10, 5, 20, 2, 50, 1)
 _SCHEDULE = {"name", "rounds", "updates", "buffer", "passes", "epochs", "local_steps", "local_epochs"}
 """What a rival sets for itself."""
 _TUNING = {
-    *(
-        "deadline",
-        "quorum",
-        "fraction",
-        "select",
-        "concurrency",
-        "max_staleness",
-        "staleness_exponent",
-        "overlap",
-    ),
+    *("deadline", "quorum", "fraction", "select", "overlap"),
+    *("concurrency", "max_staleness", "staleness_exponent"),
     *("proximal", "server_optimizer", "server_learning_rate", "server_momentum", "fusion", "exchange"),
     *("groups", "group_rounds", "group_deadline"),
     *("compression", "keep", "compress_download", "consensus_step", "iterations", "tolerance", "stopping"),
@@ -68,7 +60,7 @@ def best_protocol(trials: Trials) -> Plan:
 class _Rival(Option):
     """It keeps the sites, and spends no more privacy, than the scenario's protocol does in its whole run."""
 
-    sites, epsilon = 0, math.inf
+    epsilon = math.inf
 
     def breach(self, trial: Trial, seed: int) -> str:
         if (trial.epsilon or 0) > self.epsilon * (1 + 1e-9):
@@ -119,14 +111,12 @@ class _Terms:
             table = self._table(name, steps)
         except InputError as error:
             refused = Option(self._trials, name, {})
-            refused.results = dict.fromkeys(
-                self._trials.seeds, Trial(note=f"left out: {error}", random=False)
-            )
+            refused.add(Trial(note=f"left out: {error}", random=False), self._trials.seeds)
             return refused
         settings: Overrides = {"protocol": table}
         if self._epsilon is not None and self._trials.target is not None:
             settings["evaluation.stop"] = True
-        label = f"{name}, {steps} local step{'s' * (steps > 1)}" if steps else name
+        label = f"{name}, {counted(steps, 'local step')}" if steps else name
         rival = _Rival(self._trials, label, settings, self._current)
         rival.epsilon = self._epsilon or math.inf
         dropped = [f"`{key}`" for key in self._keys if key not in table]

@@ -13,7 +13,7 @@ from netsim.results.results import Results
 from netsim.scenario.reading import ScenarioLike
 from netsim.study.assemble import assemble
 from netsim.study.points import read_study
-from netsim.study.run import run_study
+from netsim.study.run import Watcher, run_study
 
 
 class _Displayed(Results):
@@ -27,6 +27,7 @@ class _Displayed(Results):
         return reporting.notebook_html(self)
 
 
+@rare_collections()
 def run(
     scenario: ScenarioLike,
     *,
@@ -45,14 +46,13 @@ def run(
     does. `jobs` is a number of local processes, and `cluster` the address of a Dask scheduler.
     Bad input raises `InputError`. A run that fails is a row of `summary`, with its `reason`.
     """
-    with rare_collections():
-        study = read_study(scenario, overrides, timing_only)
+    study = read_study(scenario, overrides, timing_only)
     results = run_study(
         study,
         None if out is None else Path(out),
         jobs=jobs,
         cluster=cluster,
-        watcher=Progress(progress),
+        watcher=Progress() if progress else Watcher(),
         answering=report,
     )
     if results.folder and report:

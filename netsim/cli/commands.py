@@ -1,6 +1,7 @@
 """The `netsim` command. Everything heavy is imported inside a command, so that `--help` is quick."""
 
 import functools
+import gc
 import io
 import os
 import shutil
@@ -13,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from netsim import report as reporting
-from netsim.errors import InputError, RunError, suggest
+from netsim.collector import rare_collections
+from netsim.errors import InputError, RunError, counted, suggest
 from netsim.scenario.reading import bundled, parse_assignment
 from netsim.version import __version__
 
@@ -43,7 +45,12 @@ def start() -> None:
     if sys.getfilesystemencoding() == "ascii":
         # In such a locale Python can neither read "Zürich" as an argument nor open a file of that name.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", "-m", "netsim", *sys.argv[1:]])
-    app(prog_name="netsim")
+    try:
+        with rare_collections():
+            app(prog_name="netsim")
+    finally:
+        # Python would walk every object of every library once more as it ends.
+        gc.freeze()
 
 
 def command(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -106,7 +113,7 @@ def run(
     folder = out or Path("results", study.source.name)
     try:
         results = run_study(
-            study, folder, jobs=jobs, cluster=cluster, watcher=Progress(True), or_next=out is None
+            study, folder, jobs=jobs, cluster=cluster, watcher=Progress(), or_next=out is None
         )
     except KeyboardInterrupt:
         print("Stopped. Finished runs are saved, and the same command goes on from there.", file=sys.stderr)
@@ -167,10 +174,8 @@ def check(scenario: Scenario, assignments: Assignments = None, timing_only: Timi
     rows, left_out = site_rows(study, _MOST_ROWS)
     _say(study.notes)
     _print_table(rows, left_out)
-    runs = len(study.points)
-    print(
-        f"{study.source.label} is valid: {runs:,} {'run' if runs == 1 else 'runs; the table shows the first'}."
-    )
+    several = "; the table shows the first" if len(study.points) > 1 else ""
+    print(f"{study.source.label} is valid: {counted(len(study.points), 'run')}{several}.")
 
 
 @command("report")
@@ -238,13 +243,16 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def _present(results: "Results", draw: bool) -> None:
+    from netsim.report.comparison import Comparison
+
     assert results.folder is not None
-    table = reporting.table(results)
+    compared = Comparison(results)
+    table = reporting.table(compared)
     _print_table(table.head(_MOST_ROWS).to_dict("records"), len(table) - _MOST_ROWS)
-    _say(reporting.answer(results))
+    _say(reporting.answer(compared))
     print(f"\nResults: {results.folder}", flush=True)
     if draw:
-        print(f"Report:  {reporting.write(results, results.folder)}")
+        print(f"Report:  {reporting.write(compared, results.folder)}")
         print(f"Figures: {results.folder / 'figures'}")
 
 

@@ -1,6 +1,7 @@
 """What `netsim check` shows: each site's resolved settings in a study's first run."""
 
-from netsim.study.points import Study, classes_held
+from netsim.study.notes import classes_held
+from netsim.study.points import Study
 from netsim.units import show
 
 

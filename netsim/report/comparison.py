@@ -172,7 +172,8 @@ class Comparison:
         choices = self.leaders, *(self.contenders.dropna(subset=column) for column in ("seconds", "time_s"))
         rows = next((rows for rows in choices if not rows.empty), self.contenders)
         for key in self.conditions:
-            present = [value for value in key.values if value in set(rows[key.column])]
+            left = set(rows[key.column])
+            present = [value for value in key.values if value in left]
             rows = rows[rows[key.column] == present[len(present) // 2 if key.numeric else 0]]
         return rows.iloc[0]
 

@@ -12,11 +12,12 @@ import jinja2
 import pandas as pd
 import pyarrow as pa
 
+from netsim.collector import rare_collections
 from netsim.results import spreadsheet
 from netsim.units import show
 
 from .causes import time_shares, waited_for
-from .comparison import Comparison, Readable
+from .comparison import BROKEN, Comparison, Readable
 from .provenance_report import provenance
 from .sentences import answer, spread_note
 from .tables import latex, means, table
@@ -57,6 +58,7 @@ class Sheet(NamedTuple):
         return cls(list(frame.columns), rows, len(frame) - len(rows))
 
 
+@rare_collections()
 def write(results: Readable, folder: str | Path) -> Path:
     """Writes `report.html`, `figures/`, the table and the featured run's exports. Returns the page's path."""
     study, folder = Comparison.of(results), Path(folder)
@@ -162,7 +164,7 @@ def _write_exports(study: Comparison, folder: Path) -> list[str]:
 
 def _troubles(study: Comparison) -> Sheet:
     runs = study.runs.reindex(columns=["run", "status", "reason", "absent"])
-    runs = runs[runs["status"].isin(["diverged", "failed"]) | runs["absent"].notna()]
+    runs = runs[runs["status"].isin(BROKEN) | runs["absent"].notna()]
     runs = runs.rename(columns={"absent": "never contributed"}).dropna(axis=1, how="all")
     if not runs.empty:
         runs.insert(1, "setting", runs["run"].head(_MOST_ROWS).map(study.title))

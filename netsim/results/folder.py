@@ -112,31 +112,26 @@ def claim(folder: Path, manifest: dict[str, Any], *, or_next: bool) -> Iterator[
     for number in itertools.count(1):
         candidate = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
         if _occupant(candidate, manifest["study"]) is None:
-            lock = _lock(candidate)
-            try:
+            with _lock(candidate):
                 # Another study may have come and gone between the look and the lock.
                 if _occupant(candidate, manifest["study"]) is None:
                     stored = _read_manifest(candidate) if (candidate / _MANIFEST).exists() else manifest
                     yield Store(candidate, stored)
                     return
-            finally:
-                lock.release()
         if not or_next:
             raise InputError(
                 f"{folder} {_occupant(folder, manifest['study'])}; nothing was changed. Choose another folder"
             )
 
 
-def _lock(folder: Path) -> filelock.BaseFileLock:
+def _lock(folder: Path) -> filelock.AcquireReturnProxy:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / _LOCK)
-        lock.acquire(blocking=False)
+        return filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(f"{folder} holds a run in progress; wait for it, or choose another folder") from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-    return lock
 
 
 def _occupant(folder: Path, study: str) -> str | None:

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from netsim.checksums import file_checksum
-
-if TYPE_CHECKING:
-    from netsim.results.results import Results
+from netsim.results.results import Results
 
 
 def changed_files(folder: Path, checksums: Mapping[str, str]) -> list[str]:
@@ -29,7 +26,7 @@ def is_whole_model(path: Path) -> bool:
         return False
 
 
-def cut_short(results: "Results", folder: Path) -> Iterator[str]:
+def cut_short(results: Results, folder: Path) -> Iterator[str]:
     """The files of format 1, which has no checksums, that lack what the others say they hold."""
     summary, transfers = results.summary.set_index("run"), results.transfers
     for name in results.manifest["tables"]:

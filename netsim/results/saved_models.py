@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from netsim.errors import InputError, suggest
-from netsim.metrics import Metric, measures_of
 from netsim.results.model_files import EXTRACTOR, UNKNOWN_MODEL, by_owner, description_file
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 class SavedModels:
@@ -22,12 +19,7 @@ class SavedModels:
     folder: Path | None
     _models: Mapping[str, bytes]
 
-    @property
-    def measures(self) -> dict[str, Metric]:
-        """The metrics that the models are scored by, under the names of their columns."""
-        return measures_of(self.manifest)
-
-    def model(self, run: int = 0, agency: str | None = None) -> "dict[str, np.ndarray]":
+    def model(self, run: int = 0, agency: str | None = None) -> dict[str, np.ndarray]:
         """A run's final model, as arrays under the names of its `state_dict`.
 
         Where each agency ends with its own model, `agency` picks one, and the default is the first.
@@ -43,7 +35,7 @@ class SavedModels:
         agency: str | None = None,
         *,
         model: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
-    ) -> "np.ndarray":
+    ) -> np.ndarray:
         """The class, or the target in its own units, that a run's final model gives each of these raw rows.
 
         `rows` is a DataFrame or a table's path, whose columns are found by name, or an array of samples.

@@ -1,5 +1,6 @@
 """The tables of a scenario. Each package brings the settings that are its own; here they are put together."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,16 +16,7 @@ from netsim.protocols import AnyProtocol
 from netsim.scenario.costs import Costs, Prices
 from netsim.scenario.plan import PlanSettings
 from netsim.scenario.upgrades import Upgrade
-from netsim.settings import (
-    Count,
-    Duration,
-    Keyword,
-    Name,
-    Settings,
-    Size,
-    Speed,
-    Spread,
-)
+from netsim.settings import Count, Duration, Keyword, Name, Settings, Size, Speed, Spread
 
 
 class SiteSettings(Prices, SiteLink):
@@ -62,11 +54,9 @@ class Agencies(Settings):
     def _consistent(self) -> Self:
         if self.names and self.count not in (None, len(self.names)):
             raise ValueError(f"`count` is {self.count} but `names` lists {len(self.names)}; give one of them")
-        seen: set[str] = set()
-        for name in self.names or ():
-            if name in seen:
+        for name, count in Counter(self.names).items():
+            if count > 1:
                 raise ValueError(f"`names` lists `{name}` twice")
-            seen.add(name)
         return self
 
     def listed(self) -> list[str] | None:

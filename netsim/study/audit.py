@@ -76,7 +76,7 @@ def _formula(
 def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     """What the audit needs to know of one side, including its times with some causes taken away."""
     setup, record, layout = run.setup, run.record, run.setup.layout
-    stage, protocol = setup.stages[0], setup.stages[0].protocol
+    stage, protocol, spent = setup.stages[0], setup.stages[0].protocol, _spent(run)
     if not setup.dataset or not run.simulation.bytes_sent:
         return {}
     prompt = run
@@ -105,8 +105,8 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
         "own_bytes": own.size if own else 0,
         "data_bytes": sum(row["bytes"] for row in record.releases),
         "data_moved_s": record.data_moved_s,
-        "samples": _spent(run).samples,
-        "time_s": _spent(run).time_s,
+        "samples": spent.samples,
+        "time_s": spent.time_s,
         "fastest_s": min(seconds_per_sample(setup.speeds[name], stage.blueprint) for name in others),
         "prompt_time_s": _spent(prompt).time_s,
         "prompt_data_moved_s": plain.record.data_moved_s,

@@ -16,8 +16,9 @@ from netsim.results.results import Results
 from netsim.scenario.resolving import prepare
 from netsim.scenario.sweep import assign, split_key
 from netsim.scenario.validation import validate
-from netsim.study.causes import find_causes, without_runtime
+from netsim.study.causes import find_causes
 from netsim.study.points import Study
+from netsim.study.reliefs import without_runtime
 from netsim.study.retiming import Budget, Stopwatch, Untimed, World, cost_of, time_again
 
 _BUDGET = 60_000
@@ -31,14 +32,15 @@ def findings(study: Study, answers: Answers, results: Results) -> Row:
     compared = Comparison.of(results)
     timer = _Timer(study, compared, answers)
     runs = [run for run in compared.featured_runs if timer.is_timed(run)]
+    featured = runs[:1] == [compared.featured["run"]]
     # First, since it may fill in answers that the causes need.
-    runtime = timer.runtime(runs[0]) if runs[:1] == [compared.featured["run"]] else {}
+    runtime = timer.runtime(runs[0]) if featured else {}
     causes = [timer.causes(run, _BUDGET / len(runs)) for run in runs]
     budget = Budget(_BUDGET)
     return {
         "causes": list(filter(None, causes)),
         "break_evens": list(filter(None, (timer.break_even(flip, budget) for flip in flips(compared)))),
-        "over_tcp": timer.over_tcp(runs[0]) if runs[:1] == [compared.featured["run"]] else {},
+        "over_tcp": timer.over_tcp(runs[0]) if featured else {},
     } | ({"without_runtime": runtime} if runtime else {})
 
 

@@ -1,7 +1,7 @@
 """A study: every point of a scenario's sweep, validated before any of them runs."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import groupby
@@ -21,7 +21,7 @@ from netsim.scenario.resolving import check, lacks_values, prepare
 from netsim.scenario.schema import Scenario
 from netsim.scenario.sweep import Choice, Key, expand, magnitude
 from netsim.scenario.validation import as_typed, validate
-from netsim.units import show
+from netsim.study.notes import notes_on
 from netsim.usercode import UserFunction, UserFunctions, distinct
 from netsim.version import __version__
 
@@ -30,7 +30,6 @@ TIMING_MODEL = 2
 
 # Tables that seldom change what is learned. This only sorts points into groups; keys decide what is shared.
 _TIMING_TABLES = ("network", "traffic", "outage", "upgrade", "costs", "output", "plan")
-_MOST_SITES_NOTED = 20
 _LONGEST_LABEL = 200
 _RATES = (
     *("compute", "processing", "encrypt_rate", "add_rate", "decrypt_rate", "price_per_hour", "price_per_gb"),
@@ -103,93 +102,71 @@ def read_study(
 
 
 def _add_points(study: Study, choices: list[Choice]) -> None:
-    files = study.files
     notes: dict[str, None] = {}
     choice = choices[0]
     try:
         for run, choice in enumerate(choices):
-            scenario = validate(choice.table, study.source.folder, files, study.functions)
+            scenario = validate(choice.table, study.source.folder, study.files, study.functions)
             study.points.append(_point(study, run, choice, scenario))
+        protocols = (protocol for point in study.points for protocol in point.scenario.protocols)
+        read = {key for each in protocols for key in each.model_fields_set.difference(each.unread)}
         for point, choice in zip(study.points, choices, strict=True):
-            _refuse_unread(study, point, choice)
+            _refuse_unread(study, point, choice, read)
         # In order of seed, so that each data set is split once.
         for point in sorted(study.points, key=lambda point: (point.scenario.seed, point.group)):
             choice = choices[point.run]
             setup = prepare(point.scenario, point.timing_only)
             check(setup, point.timing_only, point.scenario.traffic)
             if point.scenario.seed == study.points[0].scenario.seed:
-                notes |= dict.fromkeys(_notes(setup))
-            if setup.dataset:
-                study.checksums |= setup.dataset.checksums
-                study.contents.add(setup.dataset.key)
-            if setup.has_task and study.measures.setdefault(setup.metric.name, setup.metric) != setup.metric:
-                raise InputError(f"two different metrics are called `{setup.metric.name}`; rename yours")
-            study.contents.update(filter(None, (stage.protocol.contents for stage in setup.stages)))
-            for stage in setup.stages:
-                if isinstance(stage.model.name, UserFunction) and setup.dataset and not point.timing_only:
-                    on_features = stage.start == "features"
-                    study.contents.add(
-                        weights_checksum(stage.model, setup.dataset, stage.blueprint, on_features)
-                    )
+                notes |= dict.fromkeys(notes_on(setup))
+            _add_inputs(study, setup, point.timing_only)
     except InputError as error:
         raise InputError(f"at {choice}: {error}" if str(choice) else str(error)) from error.__cause__
     if len(choices) == 1:
         study.points[0].setup = setup
     study.notes, study.tables = list(notes), [choice.table for choice in choices]
-    # Data and models are checked by what they hold, and a protocol or a codec only by what it is seen to use.
-    for protocol in (protocol for point in study.points for protocol in point.scenario.protocols):
-        for own in protocol.own_functions:
-            if own.unseen and study.functions.reading not in study.contents:
-                study.contents.add(study.functions.reading)
-                study.notes.append(
-                    f"`{own}` uses {own.unseen}, which netsim cannot check, so stored results are not reused"
-                )
-    study.checksums |= _checksums(files | study.functions.files(), study.source.folder)
+    _note_unseen(study)
+    study.checksums |= _checksums(study.files | study.functions.files(), study.source.folder)
     study.axes = _axes(choices, study.points)
-    sides: dict[str, set[bool]] = {}
-    for point in study.points:
-        sides.setdefault(point.setting, set()).add(any(p.pooled for p in point.scenario.protocols[:1]))
-    for point in study.points:
-        point.audited = len(sides[point.setting]) == 2 and not point.scenario.stage
+    _mark_twins(study.points)
 
 
-def classes_held(setup: Setup, site: str) -> str:
-    """A site's classes with their counts, or only how many there are."""
-    shard = setup.shards.get(site)
-    counts = shard.class_counts() if shard and setup.dataset and setup.dataset.classes else {}
-    present = [f"{label} ({count:,})" for label, count in counts.items() if count]
-    return ", ".join(present) if len(present) <= 6 else f"{len(present)} classes"
-
-
-def _notes(setup: Setup) -> Iterator[str]:
-    yield from setup.dataset.describe() if setup.dataset else ()
-    if setup.dataset and setup.dataset.sites:
-        for name, shard in list(setup.shards.items())[:_MOST_SITES_NOTED]:
-            yield ": ".join(
-                filter(None, [f"{name} has {shard.count:,} training samples", classes_held(setup, name)])
-            )
-    yield from setup.layout.notes
-    if isinstance(own := setup.evaluation.metric, UserFunction) and setup.dataset:
-        yield f"for `{own}`, {'higher' if setup.metric.rising else 'lower'} is better"
+def _add_inputs(study: Study, setup: Setup, timing_only: bool) -> None:
+    if setup.dataset:
+        study.checksums |= setup.dataset.checksums
+        study.contents.add(setup.dataset.key)
+    if setup.has_task and study.measures.setdefault(setup.metric.name, setup.metric) != setup.metric:
+        raise InputError(f"two different metrics are called `{setup.metric.name}`; rename yours")
+    study.contents.update(filter(None, (stage.protocol.contents for stage in setup.stages)))
     for stage in setup.stages:
-        if real := stage.blueprint.trained_size:
-            yield (
-                f"{stage.blueprint.name} ({show(real, 'B')}) is what trains, and it is charged as a model of "
-                f"{show(stage.blueprint.size, 'B')}: the scores are the small model's, and the times the large one's"
-            )
-        if unused := stage.training.unused_by(stage.model):
-            yield f"{stage.blueprint.name} is solved in closed form, so it has no use for training.{', '.join(unused)}"
+        if isinstance(stage.model.name, UserFunction) and setup.dataset and not timing_only:
+            on_features = stage.start == "features"
+            study.contents.add(weights_checksum(stage.model, setup.dataset, stage.blueprint, on_features))
 
 
-def _refuse_unread(study: Study, point: Point, choice: Choice) -> None:
+def _note_unseen(study: Study) -> None:
+    """Data and models are checked by what they hold, and a protocol or a codec only by what it is seen to use."""
+    protocols = (protocol for point in study.points for protocol in point.scenario.protocols)
+    if own := next((own for each in protocols for own in each.own_functions if own.unseen), None):
+        study.contents.add(study.functions.reading)
+        study.notes.append(
+            f"`{own}` uses {own.unseen}, which netsim cannot check, so stored results are not reused"
+        )
+
+
+def _mark_twins(points: list[Point]) -> None:
+    """A setting is audited where it has both a centralized run and another."""
+    sides = {(point.setting, any(each.pooled for each in point.scenario.protocols[:1])) for point in points}
+    for point in points:
+        point.audited = {(point.setting, True), (point.setting, False)} <= sides and not point.scenario.stage
+
+
+def _refuse_unread(study: Study, point: Point, choice: Choice, read_by_any: set[str]) -> None:
     for protocol in point.scenario.protocols:
         for key in protocol.unread:
             # As with the built-in protocols, a key for all the cases passes over those that have no use for it.
             for_all = ("protocol", key) in choice.axes or f"protocol.{key}" in study.overrides
-            others = (other for each in study.points for other in each.scenario.protocols)
-            if not (
-                for_all and any(key in other.model_fields_set and key not in other.unread for other in others)
-            ):
+            if not (for_all and key in read_by_any):
                 known = {*protocol.name.mentions, *type(protocol).model_fields} - {key}
                 raise InputError(
                     f"protocol.{key} is never read by `{protocol.name}`; remove it{_nearest(key, known)}"
@@ -289,16 +266,15 @@ def _axes(choices: list[Choice], points: list[Point]) -> list[dict[str, str | No
     axes: dict[str, str | None] = {"case": None} if choices[0].label else {}
     for key in choices[0].axes:
         column = {("protocol",): "case", ("protocol", "name"): "protocol"}.get(key, ".".join(key))
-        pairs = (
+        typed = {
             (choice.axes[key], point.columns.get(column))
             for choice, point in zip(choices, points, strict=True)
-        )
-        units = {magnitude(*pair)[1] for pair in {pair for pair in pairs if isinstance(pair[0], str)}} - {
-            None
+            if isinstance(choice.axes[key], str)
         }
+        units = {unit for text, held in typed if (unit := magnitude(text, held)[1])}
         if len(units) > 1:
             raise InputError(
-                f'sweep."{column}" mixes {" and ".join(sorted(map(str, units)))}; use one unit, or labelled cases'
+                f'sweep."{column}" mixes {" and ".join(sorted(units))}; use one unit, or labelled cases'
             )
         axes[column] = next(iter(units), None)
     return [{"column": column, "unit": unit} for column, unit in axes.items()]

@@ -1,7 +1,8 @@
 """Timing a finished run again with something changed. It never trains, and it keeps to a budget."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -22,9 +23,16 @@ class World(NamedTuple):
     setup: Setup
     traffic: list[Traffic]
 
-    def with_layout(self, **changes: object) -> "World":
-        layout = replace(self.setup.layout, **changes)  # type: ignore[arg-type]
-        return self._replace(setup=replace(self.setup, layout=layout))
+    def with_setup(self, **changes: Any) -> "World":
+        return self._replace(setup=replace(self.setup, **changes))
+
+    def with_layout(self, **changes: Any) -> "World":
+        return self.with_setup(layout=replace(self.setup.layout, **changes))
+
+    def with_protocols(self, change: Callable[[Any], Any]) -> "World":
+        return self.with_setup(
+            stages=[replace(each, protocol=change(each.protocol)) for each in self.setup.stages]
+        )
 
 
 @dataclass
@@ -59,17 +67,19 @@ def time_again(
     answers: Answers,
     *,
     scored: bool,
-    last: tuple[int, float] | None = None,
+    last: Row | None = None,
     may_train: bool = False,
 ) -> Run:
-    """To the end, or to the `last` stage and step. If `scored`, with the evaluations that earlier runs made."""
+    """To the end, or to the stage and step of `last`. If `scored`, with the evaluations that earlier runs made."""
 
     def is_there(record: Record) -> bool:
         assert record.latest is not None and last is not None
-        return (record.latest.row["stage"], record.latest.row["step"]) >= last
+        return (record.latest.row["stage"], record.latest.row["step"]) >= (last["stage"], last["step"])
 
     reads = scored or any(stage.protocol.needs_values for stage in world.setup.stages)
-    run = simulate(*world, answers, timing_only=not reads, may_train=may_train, give_up=last and is_there)
+    run = simulate(
+        *world, answers, timing_only=not reads, may_train=may_train, give_up=is_there if last else None
+    )
     if run.error or (last and not is_there(run.record)):
         raise Untimed
     return run
@@ -122,22 +132,20 @@ class Stopwatch:
 
     def time(self, world: World, budget: Budget) -> tuple[float, Run]:
         budget.spend(self.cost(world))
-        last = self._last and (self._last["stage"], self._last["step"])
         try:
-            run = time_again(world, self._answers, scored=self.to_target, last=last or None)
+            run = time_again(world, self._answers, scored=self.to_target, last=self._last)
             as_before = run.record.latest and run.record.reached is run.record.latest.row
         except Untimed:
             if not self.to_target:
                 raise
-            run, as_before = time_again(world, self._answers, scored=False, last=last or None), False
+            run, as_before = time_again(world, self._answers, scored=False, last=self._last), False
         # Where timing changes what is learned, the same steps need not end at the target.
         self.to_target = self.to_target and bool(as_before)
         return run.simulation.env.now, run
 
     def time_even_if_it_trains(self, world: World) -> float:
-        last = self._last and (self._last["stage"], self._last["step"])
         return time_again(
-            world, self._answers, scored=True, last=last or None, may_train=True
+            world, self._answers, scored=True, last=self._last, may_train=True
         ).simulation.env.now
 
     def span(self) -> Row:

@@ -26,6 +26,7 @@ _OF_THE_LAST_STEP = ("passes", "lag_s", "epsilon")
 Watch = Callable[[Metric, Row], None]
 
 
+@rare_collections()
 def run_point(point: Point, answers: Answers, watch: Watch | None = None) -> Outcome:
     """Never raises for a point's own failure: that becomes its row, and the others go on."""
     read: dict[str, str] = {}
@@ -39,9 +40,8 @@ def _outcome(
 ) -> Outcome:
     scenario = point.scenario
     try:
-        with rare_collections():
-            setup = point.prepared()
-        with rare_collections(), listening:
+        setup = point.prepared()
+        with listening:
             run = simulate(
                 setup,
                 scenario.traffic,

@@ -7,17 +7,19 @@ in short turns, with the scalars read so far, so that results are saved as they 
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from netsim import learning
 from netsim.errors import InputError, RunError
 from netsim.federation.cache import Answers
+from netsim.results.outcome import Outcome
 from netsim.study.points import Point
-from netsim.study.rows import Outcome, failure, run_point
+from netsim.study.rows import failure, run_point
 
 _TURN_SECONDS = 2.0
 _POINTS_IN_A_TURN = 50
@@ -46,7 +48,9 @@ class _Workers(NamedTuple):
     exist: Callable[[], bool] = lambda: True
 
 
-def run_here(points: list[Point], answers: Answers, watch: Callable[..., None]) -> Iterator[Outcome]:
+def run_here(
+    points: list[Point], answers: Answers, watch: Callable[..., None]
+) -> Generator[Outcome, None, None]:
     for group in _groups(points):
         for point in group:
             yield run_point(point, answers, partial(watch, point))
@@ -54,7 +58,7 @@ def run_here(points: list[Point], answers: Answers, watch: Callable[..., None]) 
 
 def run_on_workers(
     points: list[Point], answers: Answers, jobs: int, cluster: str | None, say: Callable[[str], None]
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     waiting = deque(_Group(group, {}) for group in _groups([replace(point, setup=None) for point in points]))
     running: dict[futures.Future[_Turn], _Group] = {}
     had_workers = True
@@ -107,8 +111,6 @@ def _groups(points: list[Point]) -> list[list[Point]]:
 
 
 def _take_turn(points: list[Point], answers: Answers, threads: int | None) -> _Turn:
-    from netsim import learning
-
     worker = None
     if threads is None:
         from distributed import get_worker
@@ -175,15 +177,7 @@ def _dask(address: str) -> Iterator[_Workers]:
     def submit(points: list[Point], answers: Answers, worker: str | None) -> futures.Future[_Turn]:
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
         # Bound into the function, the arguments are not searched for Dask's own collections.
-        return client.get_executor(pure=False, **place).submit(_Bound(points, answers))
+        return client.get_executor(pure=False, **place).submit(partial(_take_turn, points, answers, None))
 
     with client:
         yield _Workers(submit, exist=lambda: bool(client.scheduler_info().get("workers")))
-
-
-class _Bound:
-    def __init__(self, points: list[Point], answers: Answers) -> None:
-        self.points, self.answers = points, answers
-
-    def __call__(self) -> _Turn:
-        return _take_turn(self.points, self.answers, None)

@@ -12,7 +12,7 @@ from matplotlib.ft2font import FT2Font
 
 import netsim
 from netsim import report
-from netsim.report.figures.lettering import as_typed
+from netsim.report.figures.lettering import verbatim
 
 NAMES = [
     "東京大学病院",
@@ -116,6 +116,6 @@ def test_a_name_is_drawn_in_a_font_that_has_its_letters():
         FT2Font(path).get_char_index(ord("東")) for path in font_manager.findSystemFonts() if "CJK" in path
     ):
         pytest.skip("no Noto CJK font is installed")
-    family = as_typed(NAMES[0])["fontfamily"][-1]
+    family = verbatim(NAMES[0])["fontfamily"][-1]
     font = font_manager.get_font(font_manager.findfont(family, fallback_to_default=False))
     assert all(font.get_char_index(ord(letter)) for letter in NAMES[0])

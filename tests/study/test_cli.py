@@ -3,19 +3,23 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from rich.console import Console
 
 import netsim
 from netsim import units
+from netsim.cli.progress import Progress
 from netsim.scenario.reading import bundled
 
 CASES = Path(__file__).parents[1] / "cases"
 
 
 def test_the_quickstart_shows_the_trade_off(cli):
-    result = cli("run", "quickstart")
+    result = cli("run", "quickstart", "--no-report")
     assert result.exit_code == 0
     summary = netsim.load("results/quickstart").summary.set_index(["protocol", "network.bandwidth"])
     central, federated = summary.time_to_target_s["centralized"], summary.time_to_target_s["synchronized"]
@@ -23,7 +27,6 @@ def test_the_quickstart_shows_the_trade_off(cli):
     assert central[1e8] > federated[1e8]
     assert summary.passes.nunique() == 1
     assert "formula" in result.stdout
-    assert any(Path("results/quickstart/figures").glob("*time*.png"))
 
 
 @pytest.mark.parametrize("name", bundled())
@@ -60,12 +63,11 @@ def test_report_redraws_from_the_folder_alone(cli):
 
 
 def test_the_options_that_plan_prints_meet_the_deadline(cli):
-    options = shlex.split(
-        cli("plan", "eight-sites", "--set", "protocol.rounds=3", "--set", "plan.within=18 min").stdout.split(
-            "add:"
-        )[1]
-    )
-    cli("run", "eight-sites", "--no-report", "--set", "protocol.rounds=3", *options)
+    short = ["--set", "protocol.rounds=3"]
+    printed = cli(
+        "plan", "eight-sites", *short, "--set", "plan.within=18 min", "--set", "plan.seeds=2"
+    ).stdout
+    cli("run", "eight-sites", "--no-report", *short, *shlex.split(printed.split("add:")[1]))
     assert 0.95 * 18 * 60 < netsim.load("results/eight-sites").summary.time_s[0] <= 18 * 60
 
 
@@ -88,6 +90,21 @@ def test_calibrate_prints_toml_to_paste(cli):
 def test_bad_arguments_exit_with_2(cli, arguments):
     result = cli(*arguments)
     assert (result.exit_code, result.stderr[:6]) == (2, "error:")
+
+
+def test_a_log_is_told_the_time_left_at_the_pace_of_the_new_runs(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("netsim.cli.progress.time", clock)
+    monkeypatch.setattr("netsim.cli.progress.Console", partial(Console, get_time=clock.monotonic))
+    now, progress = 0, Progress()
+    with progress.running(10, done=4):
+        for now in (40, 41, 48):  # noqa: B007
+            progress.advance()
+    # Five runs at 40 s each, and then three at 48 / 3 s. The second came too soon for a line.
+    assert capsys.readouterr().err.splitlines() == [
+        "5 of 10 runs done, about 200 s left",
+        "7 of 10 runs done, about 48 s left",
+    ]
 
 
 def test_version(cli):

@@ -98,16 +98,26 @@ def test_arrays_that_print_alike_stay_apart(small):
     assert summary.accuracy.nunique() == summary["protocol.mask"].nunique() == 2
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_two_folders_each_have_their_own_helper(cli, small, jobs):
+def test_two_folders_each_have_their_own_helper(cli, small):
     code = "from torch import nn\ndef make():\n    import config\n"
     code += "    return nn.Sequential(nn.Linear(50, config.WIDTH), nn.Linear(config.WIDTH, 2))\n"
     for folder, width in (("small", 1), ("big", 8)):
         write(f"{folder}/model.py", code)
         write(f"{folder}/config.py", f"WIDTH = {width}\n")
     names = ["small/model.py:make", "big/model.py:make"]
-    summary = netsim.run(small(ROUND, sweep={"model.name": names}), jobs=jobs).summary
+    summary = netsim.run(small(ROUND, sweep={"model.name": names})).summary
     assert (list(summary["model.name"]), list(summary.model_bytes)) == (names, [size_of(1), size_of(8)])
+
+
+def test_two_folders_each_have_their_own_helper_on_workers(cli, declared):
+    code = "def p(fed, s):\n    import config\n    yield fed.wait(config.T)\n    fed.record(fed.initial_model())\n"
+    for seconds in (1, 2, 3):
+        write(f"in{seconds}/own.py", code)
+        write(f"in{seconds}/config.py", f"T = {seconds}\n")
+    # With three folders, one of the two workers meets two.
+    names = [f"in{seconds}/own.py:p" for seconds in (1, 2, 3)]
+    results = netsim.run(declared({"name": names[0]}, sweep={"protocol.name": names}), jobs=2)
+    assert list(results.summary.time_s) == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

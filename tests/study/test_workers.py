@@ -11,7 +11,7 @@ import pytest
 import tomli_w
 
 import netsim
-from netsim.cli.progress import Progress
+from netsim.study.run import Watcher
 
 NETSIM = [sys.executable, "-m", "netsim"]
 
@@ -123,7 +123,7 @@ def test_a_cluster_with_no_workers_says_what_it_waits_for(declared, monkeypatch)
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
     said = []
     with distributed.LocalCluster(n_workers=0, **local) as cluster:
-        monkeypatch.setattr(Progress, "say", lambda _, sentence: (said.append(sentence), cluster.scale(1)))
+        monkeypatch.setattr(Watcher, "say", lambda _, sentence: (said.append(sentence), cluster.scale(1)))
         results = netsim.run(declared({"name": "one-shot"}), cluster=cluster.scheduler_address)
     assert results.summary.time_s[0] == pytest.approx(3)
     assert len(said) == 1

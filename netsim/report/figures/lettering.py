@@ -9,7 +9,7 @@ from matplotlib import font_manager, rcParams
 from matplotlib.ft2font import FT2Font
 
 
-def as_typed(text: str) -> dict[str, Any]:
+def verbatim(text: str) -> dict[str, Any]:
     """The properties of a `Text` that show it: no mathematics, and installed fonts for what the usual one lacks."""
     if text.isascii():
         return {"parse_math": False}

@@ -20,7 +20,7 @@ from netsim.metrics import Metric
 
 from ..comparison import Comparison, metrics_of, setbacks
 from ..keys import Key
-from .lettering import as_typed, shortened, width
+from .lettering import shortened, verbatim, width
 
 # Okabe and Ito's colours, with two of Paul Tol's in place of their yellow, which vanishes on white.
 BLUE, VERMILION, GREEN, ORANGE, PINK, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -46,7 +46,7 @@ def axes(ax: Axes | None, title: str = "", *, grid: bool = True, pad: float = 6)
         ax.set_axisbelow(True)
     room = max(int(ax.bbox.width / ax.figure.dpi / _INCHES_PER_LETTER), 24)
     lines = [wrapped for line in title.splitlines() for wrapped in _evenly(shortened(line, 3 * room), room)]
-    ax.set_title("\n".join(lines), fontsize=9.5, pad=pad, **as_typed(title))
+    ax.set_title("\n".join(lines), fontsize=9.5, pad=pad, **verbatim(title))
     return ax
 
 
@@ -128,7 +128,7 @@ def spelled_legend(parent: Any, entries: Sequence[tuple[Any, str]], **options: A
     # Matplotlib would hide a label that starts with an underscore, so the text goes in afterwards.
     box = parent.legend(handles, ["x"] * len(handles), fontsize=SMALL, columnspacing=1.2, **options)
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=shortened(label, 50), **as_typed(label))
+        text.set(text=shortened(label, 50), **verbatim(label))
     return box
 
 
@@ -197,7 +197,7 @@ def scale(axis: Axis, label: str, unit: str | None = None, *, log: bool = False,
     )
     if log:
         logarithmic(axis, axis.get_minpos(), axis.get_data_interval()[1])
-    axis.set_label_text(f"{label} ({unit})" if unit else label, **as_typed(label))
+    axis.set_label_text(f"{label} ({unit})" if unit else label, **verbatim(label))
 
 
 def logarithmic(axis: Axis, low: float, high: float) -> None:
@@ -220,7 +220,7 @@ def key_label(key: Key) -> str:
 
 def name_ticks(axis: Axis, positions: Sequence[float], names: Sequence[str], **options: Any) -> None:
     names = [shortened(name, 24) for name in names]
-    axis.set_ticks(positions, names, **{"fontsize": SMALL, **as_typed("".join(names)), **options})
+    axis.set_ticks(positions, names, **{"fontsize": SMALL, **verbatim("".join(names)), **options})
 
 
 def choose_metric(points: pd.DataFrame, name: str | None) -> Metric:

@@ -21,7 +21,7 @@ from ..trends import handovers, main_key
 from ..verdicts import Verdict
 from ..wording import estimate, named
 from . import style
-from .lettering import as_typed, shortened
+from .lettering import shortened, verbatim
 
 
 def time_to_target(
@@ -241,7 +241,7 @@ def _side_by_side(study: Comparison, ax: Axes, points: pd.DataFrame, label: str)
                 transform=ax.get_yaxis_transform(),
                 ha=side,
                 size=style.SMALL,
-                **as_typed(text),
+                **verbatim(text),
             )
     ax.set_yticks(range(len(points)), [""] * len(points))
     ax.tick_params(axis="y", length=0)

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from ..causes import waiting
 from ..comparison import Comparison, Readable, has
 from . import style
-from .lettering import as_typed, shortened
+from .lettering import shortened, verbatim
 
 _MOST_LINKS, _MOST_SPOKES = 300, 40
 _MOST_NAMES = 30
@@ -161,7 +161,7 @@ def _name(ax: Axes, places: dict[str, Any], nodes: Iterable[str]) -> None:
 
     for node in nodes:
         label = ax.annotate(
-            shortened(node, 20), places[node], (0, 0), textcoords="offset points", **as_typed(node)
+            shortened(node, 20), places[node], (0, 0), textcoords="offset points", **verbatim(node)
         )
         label.set(fontsize=style.SMALL, zorder=4, annotation_clip=False)
         label.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.4})

@@ -41,8 +41,7 @@ class Outages:
     def plan(self, outages: Iterable[Outage | RandomOutage], seed: int) -> None:
         repeats: Counter[tuple[str, ...]] = Counter()
         for outage in outages:
-            for hop in self._router.hops_of(outage.target):
-                hop.fragile = True
+            self._router.make_fragile(outage.target)
             if isinstance(outage, RandomOutage):
                 names = (outage.target,) if isinstance(outage.target, str) else tuple(sorted(outage.target))
                 repeats[names] += 1

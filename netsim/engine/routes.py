@@ -1,6 +1,6 @@
 """Which way a message goes: least latency, then fewest hops, around whatever is out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -23,8 +23,9 @@ _FAULTS = attrgetter("faults")
 class Hop:
     """One direction of a link. Its capacity is in bytes per second, and is the first of its trace if it has one."""
 
-    __slots__ = ("capacity", "dst", "faults", "fragile", "link", "reverse", "src", "trace")
+    __slots__ = ("capacity", "dst", "faults", "fragile", "link", "reverse", "riders", "src", "trace")
     reverse: "Hop"
+    riders: dict[Any, None]  # the transport's messages on it, if it is fragile
 
     def __init__(self, link: Link, src: str, dst: str, rate: float, trace: RateTrace | None) -> None:
         self.link, self.src, self.dst, self.trace = link, src, dst, trace
@@ -88,7 +89,7 @@ class Router:
         self.hops: list[Hop] = []
         self.exits: dict[str, dict[str, Hop]] = {}
         self.routes: dict[tuple, Route] = {}  # the usual ones by their ends, and detours by their hops
-        self.nodes_out: Counter[str] = Counter()
+        self.nodes_out: defaultdict[str, int] = defaultdict(int)
         self._gateway = gateway
         self._current: dict[Route, Route | None] = {}
         self._asked: Counter[str] = Counter()
@@ -125,6 +126,11 @@ class Router:
             raise InputError(f"an outage names a link between {target[0]} and {target[1]}, but there is none")
         return self._struck.setdefault(target, hops + [hop.reverse for hop in hops])
 
+    def make_fragile(self, target: Target) -> None:
+        """Says that outages can strike it, before any route is asked for."""
+        for hop in self.hops_of(target):
+            hop.fragile, hop.riders = True, {}
+
     def route(self, src: str, dst: str, direct: bool = False) -> Route:
         """The route while nothing is out. `direct` prefers a link between the two to any shorter way."""
         route = self.routes.get((src, dst, direct))
@@ -143,11 +149,11 @@ class Router:
 
     def open_route(self, route: Route) -> Route | None:
         """The best way now between the ends of `route`, if there is one."""
-        usual = self.route(route.src, route.dst, route.direct)
+        if self.nodes_out[route.src] or self.nodes_out[route.dst]:
+            return None
+        usual = self.routes[route.src, route.dst, route.direct]
         if not any(map(_FAULTS, usual.fragile)):
             return usual
-        if self.nodes_out[usual.src] or self.nodes_out[usual.dst]:
-            return None
         if usual not in self._current:
             detour = None
             if hops := self._search(usual.src, usual.dst, _FAULTS):
@@ -181,7 +187,8 @@ class Router:
     def forget(self) -> None:
         for hop in self.hops:
             del hop.reverse
-        for table in self.hops, self.exits, self.routes:
+        self._tree.cache_clear()
+        for table in self.hops, self.exits, self.routes, self._struck, self._changes:
             table.clear()
 
     def _with_access(self, hops: list[Hop]) -> list[Hop]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -49,7 +49,6 @@ class Transport(ABC):
         self._router = router
         self._seed = seed
         self._jittered: Counter[tuple[str, str]] = Counter()
-        self._riders: defaultdict[Hop, dict[Message, None]] = defaultdict(dict)  # of the fragile hops
         # Messages with no way through, under the hop that they cannot do without, or else under None.
         self._waiting: dict[Hop | None, dict[Message, None]] = {}
         self._waits_for: dict[Message, Hop | None] = {}
@@ -83,7 +82,7 @@ class Transport(ABC):
 
     def links_failed(self, hops: list[Hop]) -> None:
         for hop in hops:
-            for message in list(self._riders[hop]):
+            for message in list(hop.riders):
                 self._account(message, self._withdraw(message))
                 message.silent_since = self._clock.now
                 self._proceed(message)
@@ -132,7 +131,7 @@ class Transport(ABC):
                 return
             message.route = route
             for hop in route.fragile:
-                self._riders[hop][message] = None
+                hop.riders[message] = None
         self._transmit(message)
 
     def _account(self, message: Message, left: float) -> None:
@@ -142,7 +141,7 @@ class Transport(ABC):
         message.unsent = left
         message.carrier = None
         for hop in route.fragile:
-            del self._riders[hop][message]
+            del hop.riders[message]
 
     def _jitter(self, route: Route) -> float:
         """A latency for the next message between the route's ends, whatever other pairs have sent."""

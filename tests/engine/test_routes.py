@@ -76,8 +76,8 @@ def test_detours_are_those_of_a_network_built_without_what_is_out(seed):
     graph = nx.relabel_nodes(nx.connected_watts_strogatz_graph(20, draw.choice([2, 4]), 0.4, seed=seed), str)
     links = [link(a, b, draw.choice([0, 0.001, 0.002])) for a, b in graph.edges]
     router, out = Router(links), []
-    for hop in router.hops:
-        hop.fragile = True
+    for node in router.exits:
+        router.make_fragile(node)
     pairs = [("0", node) for node in graph if node != "0"] + [draw.sample(list(graph), 2) for _ in range(5)]
     usual = [router.route(*draw.sample(pair, 2)) for pair in pairs]
     for _ in range(15):
@@ -99,8 +99,8 @@ def test_detours_are_those_of_a_network_built_without_what_is_out(seed):
 def test_the_detours_of_a_busy_node_need_no_search_each(monkeypatch):
     grid = nx.relabel_nodes(nx.grid_2d_graph(6, 6), lambda at: f"{at[0]}{at[1]}")
     router = Router(link(a, b) for a, b in grid.edges)
-    for hop in router.hops:
-        hop.fragile = True
+    for node in router.exits:
+        router.make_fragile(node)
     routes = [router.route("00", node) for node in list(grid)[2:]]
     monkeypatch.delattr(nx, "bidirectional_dijkstra")
     router.count_outage("01", 1)

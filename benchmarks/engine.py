@@ -1,12 +1,13 @@
 """The engine against SimGrid's Python and C++ interfaces, timing only, with the trace on.
 
-    python benchmarks/engine.py [WORKLOAD ...]
+    python benchmarks/engine.py [--built PROGRAM] [WORKLOAD ...]
 
 It needs Debian's python3-simgrid, libsimgrid-dev and g++. netsim's time is all of `netsim.run`, from the
 scenario to the tables. SimGrid's is building the platform and running it, with the routes given. Neither
 includes imports.
 """
 
+import argparse
 import json
 import math
 import random
@@ -97,13 +98,13 @@ WORKLOADS = {
     "fan-in-10k": Workload("Fan-in, 10,000 agencies, 1 round", partial(fan_in, 10_000, 1), {"C++": 20}),
     "fan-in-100k": Workload("Fan-in, 100,000 agencies, 1 round", partial(fan_in, 100_000, 1), peers=False),
     "gossip": Workload(
-        "Gossip, 1,000 nodes, 50 iterations", partial(gossip, 1000, 50), {"Python": 10, "C++": 1}
+        "Gossip, 1,000 nodes, 50 iterations", partial(gossip, 1000, 50), {"Python": 10, "C++": 2}
     ),
     "gossip-unequal": Workload("The same on links of 5–100 Mbit/s", partial(gossip, 1000, 50, equal=False)),
     "capped": Workload(
         "Fan-in, 2,000 agencies capped at 0.1–1.5 Mbit/s, 2 rounds", partial(fan_in, 2000, 2, 0.1, 1.5)
     ),
-    "tree": Workload("Tree of 1,000 agencies, 10 rounds", partial(tree, 3, 10)),
+    "tree": Workload("Tree of 1,000 agencies, 10 rounds", partial(tree, 3, 10), {"C++": 1}),
     "mesh": Workload(
         "Ring overlay on a mesh of 1,000 nodes, 10 iterations",
         partial(gossip, 1000, 10, equal=False, latency="0 s", overlay="ring"),
@@ -159,6 +160,12 @@ def for_simgrid(scenario: dict) -> dict:
     }
 
 
+def chosen(names: list[str], workloads: dict) -> list[str]:
+    if unknown := set(names) - set(workloads):
+        raise SystemExit(f"no workload {', '.join(sorted(unknown))}; choose from {', '.join(workloads)}")
+    return names or list(workloads)
+
+
 def fastest(command: list) -> dict:
     """The best of three runs, or one run where it is long enough to be steady."""
     runs = [measure(command)]
@@ -171,9 +178,9 @@ def agrees(run: dict, simulated_s: float) -> bool:
     return math.isclose(run["simulated_s"], simulated_s, rel_tol=1e-6)
 
 
-def time_simgrid(scenario: dict, program: Path, simulated_s: float) -> dict[str, dict]:
+def time_simgrid(scenario: dict, program: Path, folder: str, simulated_s: float) -> dict[str, dict]:
     """Both interfaces, in the faster of the update modes that end at `simulated_s`."""
-    description = program.with_name("workload.json")
+    description = Path(folder, "workload.json")
     description.write_text(json.dumps(for_simgrid(scenario)), encoding="utf-8")
     lazy, full = ([description, *SIMGRID_OPTIONS, f"--cfg=network/optim:{mode}"] for mode in ("Lazy", "Full"))
     mode, arguments, compiled = "Lazy", lazy, fastest([program, *lazy])
@@ -191,14 +198,14 @@ def time_simgrid(scenario: dict, program: Path, simulated_s: float) -> dict[str,
     return {"Python": python | {"mode": mode}, "C++": compiled | {"mode": mode}}
 
 
-def compare(name: str, program: Path) -> list[dict]:
+def compare(name: str, program: Path, folder: str) -> list[dict]:
     workload = WORKLOADS[name]
     ours = fastest([sys.executable, __file__, "--netsim", name])
     rows = [
         {"workload": workload.title, "simulator": "netsim"}
         | {key: ours[key] for key in ("seconds", "peak_mb")}
     ]
-    peers = time_simgrid(workload.scenario(), program, ours["simulated_s"]) if workload.peers else {}
+    peers = time_simgrid(workload.scenario(), program, folder, ours["simulated_s"]) if workload.peers else {}
     for peer, theirs in peers.items():
         if not agrees(theirs, ours["simulated_s"]):
             raise SystemExit(
@@ -218,14 +225,17 @@ def compare(name: str, program: Path) -> list[dict]:
     return rows
 
 
-def main(names: list[str] | None = None) -> None:
-    if unknown := set(names or ()) - set(WORKLOADS):
-        raise SystemExit(f"no workload {', '.join(sorted(unknown))}; choose from {', '.join(WORKLOADS)}")
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
+    parser.add_argument("--built", type=Path, help="engine_simgrid.cpp, already compiled")
+    given = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "engine_simgrid")
-        source = HERE / "engine_simgrid.cpp"
-        subprocess.run(["g++", "-O2", "-std=c++17", source, "-o", program, "-lsimgrid"], check=True)
-        show("Engine", [row for name in names or WORKLOADS for row in compare(name, program)])
+        names, program = chosen(given.workloads, WORKLOADS), given.built or Path(folder, "engine_simgrid")
+        if not given.built:
+            source = HERE / "engine_simgrid.cpp"
+            subprocess.run(["g++", "-O2", "-std=c++17", source, "-o", program, "-lsimgrid"], check=True)
+        show("Engine", [row for name in names for row in compare(name, program, folder)])
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from engine import fan_in, fastest, rates, rounds, time_netsim
+from engine import chosen, fan_in, fastest, rates, rounds, time_netsim
 from harness import show
 
 
 def outages(count: int, usual: int) -> dict:
-    """A round is as long as its agencies are many. So are these times, which keeps the outages to a message."""
+    """A round's length grows with the agencies. These times do too, so each message meets as many outages."""
     scale = count / usual
     return {"outage": [{"agency": "*", "mean_up": f"{600 * scale} s", "mean_down": f"{30 * scale} s"}]}
 
@@ -35,7 +35,7 @@ def star_with_outages(count: int) -> dict:
 
 
 def lte(count: int, **hub: str) -> dict:
-    trace = Path(os.environ["NETSIM_DATA"], "traces", "ATT-LTE-driving-2016")
+    trace = Path(os.environ.get("NETSIM_DATA", ""), "traces", "ATT-LTE-driving-2016")
     traces = {"uplink_trace": f"{trace}.up", "downlink_trace": f"{trace}.down"}
     return rounds(count, 10, traces | {"latency": "35 ms"} | hub)
 
@@ -91,13 +91,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1, help="so many times the messages")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args(arguments)
-    if unknown := set(given.workloads) - set(WORKLOADS):
-        parser.error(f"no workload {', '.join(sorted(unknown))}")
+    names = chosen(given.workloads, WORKLOADS)
     if given.child:
-        workload = WORKLOADS[given.workloads[0]]
+        workload = WORKLOADS[names[0]]
         time_netsim(workload.scenario(workload.agencies_at(given.scale)))
     else:
-        show("The cost of a message", [cost(name, given.scale) for name in given.workloads or WORKLOADS])
+        show("The cost of a message", [cost(name, given.scale) for name in names])
 
 
 if __name__ == "__main__":

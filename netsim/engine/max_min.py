@@ -375,7 +375,8 @@ class MaxMin:
             more = share.weight * (level - share.rate)
             if not channel.members:
                 if (room := channel.capacity - channel.load - more) >= 0:
-                    _allow(share, level + room / channel.flows, next(self._tickets))
+                    # Half the room is kept back, so that a flow can join the share and leave the allowances be.
+                    _allow(share, level + room / (2 * channel.flows), next(self._tickets))
                     allowed.append(share)
                     continue
                 self._book(share, level)

@@ -81,12 +81,13 @@ class Outages:
         if isinstance(target, str):
             self._machines.count_outage(target, change)
         if self._changes:
-            cut = [route for hop in hops for route in self._watched.get(hop, ())]
-            for route in (None, *cut):
-                if event := self._changes.pop(route, None):
+            cut = {route: None for hop in hops for route in self._watched.get(hop, ())}
+            for concern in (None, *cut):
+                if event := self._changes.pop(concern, None):
                     event.succeed()
-                    for hop in route.fragile if route else ():
-                        self._watched[hop].pop(route, None)
+            for route in cut:
+                for hop in route.fragile:
+                    self._watched[hop].pop(route, None)
 
 
 def _draw(outage: RandomOutage, seed: int, *purpose: str | int) -> Iterator[Outage]:

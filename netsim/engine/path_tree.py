@@ -2,25 +2,30 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, Self, TypeVar
 
-if TYPE_CHECKING:
-    from netsim.engine.routes import Hop
 
-Edges = Mapping[str, Collection[tuple[str, int, "Hop"]]]
+class Arc(Protocol):
+    dst: str
+    faults: int
+    reverse: Self
+
+
+A = TypeVar("A", bound=Arc)
+Edges = Mapping[str, Collection[tuple[str, int, A]]]
 """For each node: each neighbour, the length of the link, and the hop that leads there."""
 
 
-class PathTree:
+class PathTree(Generic[A]):
     """Lengths are positive, and no two paths tie. With `around_faults`, it keeps to hops that have none."""
 
-    def __init__(self, edges: Edges, root: str, around_faults: bool) -> None:
+    def __init__(self, edges: Edges[A], root: str, around_faults: bool) -> None:
         self._edges, self._around_faults = edges, around_faults
         self._distance = {root: 0}
-        self._onward: dict[str, Hop] = {}
+        self._onward: dict[str, A] = {}
         self._spread([root])
 
-    def way_from(self, node: str) -> "list[Hop] | None":
+    def way_from(self, node: str) -> list[A] | None:
         if node not in self._distance:
             return None
         hops, onward = [], self._onward

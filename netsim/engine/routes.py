@@ -240,7 +240,7 @@ class Router:
         return self._with_access(up + down[::-1])
 
     @cached_property
-    def _core(self) -> Edges:
+    def _core(self) -> Edges[Hop]:
         core: dict[str, list[tuple[str, int, Hop]]] = {}
         for hop in self.hops[::2]:
             if not self._is_bridge(hop) and self._gateway not in (hop.src, hop.dst):
@@ -298,7 +298,7 @@ class Router:
             return None
         return [self.exits[a][b] for a, b in pairwise(nodes)]
 
-    def _grow_tree(self, root: str, around_faults: bool) -> PathTree:
+    def _grow_tree(self, root: str, around_faults: bool) -> PathTree[Hop]:
         if around_faults:
             self._changes_seen[root] = len(self._changes)
         return PathTree(self._core, root, around_faults)

@@ -107,3 +107,13 @@ def test_steps_that_change_no_rate_are_slept_through(play):
     events, seconds = events_for(play, [RateTrace((0, 1), (100 + i, 200), 2) for i in range(20)])
     assert seconds == pytest.approx(200)
     assert events < 20 * seconds / 10
+
+
+def test_peek_sees_the_step_of_a_trace_that_a_new_message_has_made_matter():
+    trace = RateTrace((0, 1), (80, 160), 2)
+    simulation = Simulation([Link("a", "b", 1, 1, a_to_b_trace=trace), Link("b", "c", 8, 8)])
+    simulation.send("a", "c", 1000, "model")
+    simulation.send("a", "c", 1000, "model")
+    simulation.env.step(simulation.env.timeout(4.5))
+    simulation.send("a", "b", 1000, "model")
+    assert simulation.env.peek() == 5

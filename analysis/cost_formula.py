@@ -1,4 +1,4 @@
-"""Verma et al.'s speed-up beside the simulation, over bandwidth and agencies: python analysis/cost_formula.py OUT.pdf"""
+"""The formula beside the simulation, over bandwidth and agencies: python analysis/cost_formula.py OUT.pdf"""
 
 import sys
 

@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def test_the_median_is_that_of_the_agencies_models(extensions):
     _, members = extensions({"name": "one-shot", "fusion": "ensemble"})
     _, median = extensions({"name": "rules.py:median", "rounds": 1, "local_epochs": 1})
     np.testing.assert_array_equal(median(), np.sort([members(f"a{n}") for n in (1, 2, 3)], axis=0)[1])
+
+
+def test_the_aggregator_averages_clipped_models(extensions):
+    _, members = extensions({"name": "one-shot", "fusion": "ensemble"}, 4)
+    _, merged = extensions({"name": "one-shot", "aggregate": "clipped.py:aggregate"}, 4)
+    # Of four values, the outer two each move three tenths of the way to their neighbours.
+    ranked = np.sort([members(f"a{n}") for n in (1, 2, 3, 4)], axis=0)
+    np.testing.assert_allclose(merged(), np.array([0.7, 1.3, 1.3, 0.7]) @ ranked / 4, atol=1e-6)
 
 
 def test_selection_by_loss_keeps_asking_the_agency_with_noisy_labels(extensions):
@@ -147,6 +156,45 @@ def test_the_tutorials_hospitals(cli, shared_data):
     assert min(centralized, federated) > local > 0.55  # the commoner class is 55% of the rows
 
 
+@pytest.fixture
+def script(monkeypatch):
+    """Runs a script of analysis/, and gives its variables."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(ROOT / "analysis" / name))
+
+    return run
+
+
+def test_the_script_for_the_formula(script, tmp_path):
+    summary = script("cost_formula.py", tmp_path / "out.pdf")["results"].summary
+    once = summary[summary.case == "one upload"]
+    k_n, agencies = 8 * 120e6 / once["network.bandwidth"], once["agencies.count"]
+    expected = list((k_n + 480) / (480 / agencies + k_n * 3 * agencies / 120))
+    assert list(once.speedup) == pytest.approx(expected) and list(once.speedup_formula) == pytest.approx(
+        expected
+    )
+    assert len(once) == 9 and (tmp_path / "out.pdf").exists()
+
+
+def test_the_script_for_an_aggregator(script, tmp_path):
+    summary = script("own_aggregator.py", tmp_path / "out.pdf")["results"].summary
+    accuracy = summary.groupby("protocol.aggregate").accuracy.mean()
+    assert accuracy["geometric_median"] > 0.85 and accuracy["mean"] < 0.5
+
+
+def test_the_script_for_a_flower_plan(script, tmp_path):
+    import netsim
+
+    pytest.importorskip("flwr")
+    app = shutil.copytree(ROOT / "tests" / "flower" / "legacy", tmp_path / "app")
+    project = app / "pyproject.toml"
+    project.write_text(project.read_text("utf-8").replace("rounds = 4", "rounds = 1"), "utf-8")
+    found = script("flower_plan.py", app, "90 s")
+    assert 30 < netsim.run(found["scenario"], overrides=found["plan"].overrides).summary.time_s[0] <= 90
+
+
 def test_generated_files_are_current():
     def keys(schema):
         # Not the whole text, whose form changes from one pydantic release to the next.
@@ -179,5 +227,18 @@ def test_toml_fragments_are_valid_settings(page, tmp_path):
         validate(
             {"network": {}} | {key: fragment[key] for key in fragment if key != "sweep"}, tmp_path, set()
         )
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], file
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Docs")[2]
+    assert set(re.findall(r"\(docs/(\w+\.md)\)", table)) == {page.name for page in PAGES[1:]}

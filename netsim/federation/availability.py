@@ -40,7 +40,7 @@ def all_that_are_up(fed: Federation, events: Mapping[Site, Event]) -> Event:
     def watch(site: Site, event: Event) -> Process:
         while not event.processed:
             was_out = is_out(site)
-            yield event | (fed.wait(patience) if was_out else fed.next_outage_change())
+            yield event | (fed.wait(patience) if was_out else fed.next_outage_change(site))
             if was_out and is_out(site):
                 return
 

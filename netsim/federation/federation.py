@@ -155,9 +155,9 @@ class Federation:
 
         return self.start(under_masks(self.stage.protocol) if self._transfers.masked else in_the_clear())
 
-    def next_outage_change(self) -> Event:
-        """Fires when an outage next begins or ends."""
-        return self._run.simulation.next_outage_change()
+    def next_outage_change(self, site: Site | None = None) -> Event:
+        """Fires when an outage next begins or ends. While `site` is up, only one that may end that counts."""
+        return self._run.simulation.next_outage_change(self._run.hub, site and site.name)
 
     def wait(self, seconds: float) -> Event:
         if not 0 <= seconds < float("inf"):

@@ -1,10 +1,12 @@
 """Buffered asynchronous aggregation: FedBuff (Nguyen et al. 2022)."""
 
+from itertools import count
 from statistics import fmean
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
+from simpy import Event
 
 from netsim.federation import (
     Compression,
@@ -32,6 +34,7 @@ class Buffering:
         self.arrivals: list[tuple[int, int, Value, Value]] = []
         self.ranks = {agency: rank for rank, agency in enumerate(fed.agencies)}
         self.too_stale = 0
+        self.tickets, self.leaving = count(), dict[int, Event]()
 
     def run(self) -> Process:
         fed, places = self.fed, self.settings.at_once(len(self.ranks))
@@ -50,10 +53,21 @@ class Buffering:
         fed = self.fed
         while self.version < self.settings.updates:
             if agency := _take_one_that_is_up(fed, idle, random):
-                yield fed.gather([self.visit(agency), _until_out(fed, agency), self.until_ended()], quorum=1)
+                yield fed.gather([self.visit(agency), self.until_out(agency), self.until_ended()], quorum=1)
                 idle.append(agency)
             else:
                 yield fed.gather([until_up(fed, 1, idle), self.until_ended()], quorum=1)
+
+    def until_out(self, agency: Site) -> Process:
+        fed, ticket = self.fed, next(self.tickets)
+        while fed.is_up(agency):
+            yield fed.next_outage_change(agency)
+        # Those that go out together leave in the order in which they came, whatever that of their links.
+        left = self.leaving[ticket] = fed.env.event()
+        yield fed.wait(0)
+        for each in sorted(self.leaving):
+            self.leaving.pop(each).succeed()
+        yield left
 
     def until_ended(self) -> Process:
         yield self.ended
@@ -97,11 +111,6 @@ def _take_one_that_is_up(fed: Federation, idle: list[Site], random: np.random.Ge
         if fed.is_up(idle[last]):
             return idle.pop(last)
     return None
-
-
-def _until_out(fed: Federation, agency: Site) -> Process:
-    while fed.is_up(agency):
-        yield fed.next_outage_change()
 
 
 class Buffered(Compression, Aggregation, ServerOptimizer, Proximal):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import netsim
+from netsim.federation import Federation
 from netsim.federation.values import Update, Value
 from netsim.protocols import Buffered, Oort
 from netsim.protocols.selection import Candidate
@@ -73,6 +74,23 @@ def test_an_agency_that_goes_out_gives_up_its_place(declared):
     protocol = {"name": "buffered", "updates": 3, "concurrency": 1} | EPOCH
     results = netsim.run(declared(protocol, 2, outage=outages, sweep={"seed": [0, 1, 2, 3]}))
     assert list(results.summary.time_s) == pytest.approx([10 + 3 * 4] * 4)
+
+
+def test_a_place_wakes_only_for_its_own_outages_and_runs_as_if_it_saw_them_all(declared, monkeypatch):
+    outages = [{"agency": name, "mean_up": "30 s", "mean_down": "2 s"} for name in ("*", "hub")]
+    protocol = {"name": "buffered", "updates": 100, "concurrency": 8} | EPOCH
+    wait, wakes, tables = Federation.next_outage_change, {}, {}
+    for own in (True, False):
+
+        def counted(fed, site=None, own=own):
+            wakes[own] = wakes.get(own, 0) + 1
+            return wait(fed, site if own else None)
+
+        monkeypatch.setattr(Federation, "next_outage_change", counted)
+        tables[own] = netsim.run(declared(protocol, 40, network=UNLIMITED, outage=outages)).transfers
+    assert tables[True].equals(tables[False])
+    # Some nine outages begin or end during a visit of 4 s.
+    assert 4 * wakes[True] < wakes[False]
 
 
 @pytest.mark.parametrize(("most", "absent"), [(2, 0), (1, 1)])

@@ -10,6 +10,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from scipy import stats
+
 import netsim
 
 CURVES = ("accuracy-vs-steps", "accuracy-vs-time")
@@ -65,6 +67,17 @@ def claims(studies: dict[str, netsim.Results]):
             yield f"{data}: within 3% of centralized", gap, gap <= 0.03
 
 
+def intervals(results: netsim.Results) -> str:
+    """Each case's means over the seeds, with Student's 95% intervals."""
+
+    def interval(values) -> str:
+        return f"{values.mean():.4g} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.2g}"
+
+    keys = [key for key in ("case", "protocol.exchange") if key in results.summary]
+    cases = results.summary.groupby(keys, sort=False, dropna=False)
+    return cases[["accuracy", "time_to_target_s"]].agg(interval).to_string()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -78,6 +91,8 @@ def main() -> int:
     for name, figures in FIGURES.items():
         studies[name] = netsim.run(name, out=options.out / name, jobs=options.jobs, progress=True)
         print(f"\n{name}\n{netsim.report.table(studies[name]).to_string(index=False)}", flush=True)
+        if name.startswith("verma") and not studies[name].manifest["timing_only"]:
+            print(intervals(studies[name]), flush=True)
         for figure in figures:
             shutil.copy(options.out / name / "figures" / f"{figure}.png", gallery / f"{name}-{figure}.png")
     verdicts = list(claims(studies))

@@ -1,7 +1,7 @@
 """The paper's formula beside the simulation, and the gap between them explained cause by cause.
 
-K_n and K_s are measured on the centralized twin. The formula's federated time, K_s/A + M_r·K_n, then grows
-one cause at a time until it is the simulated one.
+K_n and K_s are measured on the centralized twin. K_n leaves out the latency, which M_r·K_n would multiply. The
+formula's federated time, K_s/A + M_r·K_n, then grows one cause at a time until it is the simulated one.
 """
 
 from collections.abc import Sequence
@@ -48,17 +48,27 @@ def without_twin(run: Run, traffic: Sequence[Traffic]) -> Row:
         name: (shard if name == hub else data.release(shard, setup.policies.get(name), setup.seed)).size
         for name, shard in setup.shards.items()
     }
+    sent, prompt = {name: size for name, size in sizes.items() if size}, _without_latency(setup)
     try:
-        k_n = time_to_gather(setup, traffic, {name: size for name, size in sizes.items() if size}, hub)
+        gathered_s = time_to_gather(setup, traffic, sent, hub)
+        k_n = time_to_gather(prompt, traffic, sent, hub) if prompt else gathered_s
     except RunError:
         return {}
     blueprint, agencies = setup.stages[0].blueprint, sum(shard.count > 0 for shard in setup.shards.values())
     k_s = samples * seconds_per_sample(setup.speeds[hub], blueprint)
-    return _formula(k_n, k_s, agencies, blueprint.size, sum(sizes.values()), seconds)
+    return _formula(k_n, k_s, agencies, blueprint.size, sum(sizes.values()), (gathered_s + k_s) / seconds)
+
+
+def _without_latency(setup: Setup) -> Setup | None:
+    """None if there is none to take away."""
+    if not any(link.latency or link.jitter for link in setup.layout.links):
+        return None
+    links = [link._replace(latency=link.latency * _NEGLIGIBLE, jitter=0.0) for link in setup.layout.links]
+    return replace(setup, layout=replace(setup.layout, links=links))
 
 
 def _formula(
-    k_n: float, k_s: float, agencies: int, model_bytes: float, data_bytes: float, seconds: float
+    k_n: float, k_s: float, agencies: int, model_bytes: float, data_bytes: float, simulated: float
 ) -> Row:
     if not (k_n and k_s):
         return {}
@@ -68,7 +78,7 @@ def _formula(
         "k_s_s": k_s,
         "n_ratio": k_n / k_s,
         "model_ratio": model_ratio,
-        "speedup": (k_n + k_s) / seconds,
+        "speedup": simulated,
         "speedup_formula": formula.speedup(k_n / k_s, agencies, model_ratio),
     }
 
@@ -80,9 +90,8 @@ def measure(run: Run, traffic: Sequence[Traffic]) -> Row:
     if not setup.dataset or not run.simulation.bytes_sent:
         return {}
     prompt = run
-    if any(link.latency or link.jitter for link in layout.links):
-        links = [link._replace(latency=link.latency * _NEGLIGIBLE, jitter=0.0) for link in layout.links]
-        prompt = _again(run, traffic, layout=replace(layout, links=links))
+    if undelayed := _without_latency(setup):
+        prompt = _again(run, traffic, layout=undelayed.layout)
     plain = prompt
     codec = next(
         (key for key in ("compression", "encryption") if getattr(protocol, key, "none") != "none"), None
@@ -139,17 +148,18 @@ def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     """The summary's columns for a run that has centralized twins, and the steps of its waterfall."""
     twin = min(twins, key=lambda twin: abs(twin.facts["samples"] - side.facts["samples"]))
     ours, theirs, time = side.facts, twin.facts, side.facts["time_s"]
-    agencies, k_n = ours["agencies"], theirs["data_moved_s"]
+    agencies, k_n, gathered_s = ours["agencies"], theirs["prompt_data_moved_s"], theirs["data_moved_s"]
     # Training time is proportional to samples, so this is the twin's time for our number of passes.
-    k_s = (theirs["time_s"] - k_n) * ours["samples"] / theirs["samples"]
+    k_s = (theirs["time_s"] - gathered_s) * ours["samples"] / theirs["samples"]
     data_bytes = theirs["data_bytes"] + theirs["own_bytes"]
-    if not (row := _formula(k_n, k_s, agencies, side.summary["model_bytes"], data_bytes, time)):
+    simulated = (gathered_s + k_s) / time
+    if not (row := _formula(k_n, k_s, agencies, side.summary["model_bytes"], data_bytes, simulated)):
         return {}, []
     row = {"twin": twin.run} | row | _quality_at(twin, side.summary["passes"])
     model_ratio, predicted = row["model_ratio"], row["speedup_formula"]
 
     steps = [{"step": "formula", "change": predicted, "speedup": predicted}]
-    seconds = k_s / agencies + model_ratio * k_n
+    centralized_s, seconds = k_n + k_s, k_s / agencies + model_ratio * k_n
     causes = _causes(side, twin, k_s, model_ratio * k_n)
     # The rest is the slowest agency setting the pace. Among equals it is links used side by side, and waiting.
     rest = time - seconds - sum(causes.values())
@@ -157,7 +167,9 @@ def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     # A credit may exceed the time so far, so the running total takes costs first and stays above zero.
     for cause, extra in sorted(causes.items(), key=lambda item: item[1] < -1e-9 * time):
         seconds += extra
-        _add(steps, cause, (k_n + k_s) / seconds)
+        if cause == "latency":
+            centralized_s = gathered_s + k_s
+        _add(steps, cause, centralized_s / seconds)
     steps.append({"step": "simulated", "change": 0.0, "speedup": row["speedup"]})
     to_target, twin_to_target = side.summary.get("time_to_target_s"), twin.summary.get("time_to_target_s")
     if to_target and twin_to_target:
@@ -167,20 +179,18 @@ def compare(side: Outcome, twins: Sequence[Outcome]) -> tuple[Row, list[Row]]:
     return row, steps
 
 
-def _causes(side: Outcome, twin: Outcome, k_s: float, one_upload_s: float) -> dict[str, float]:
+def _causes(side: Outcome, twin: Outcome, k_s: float, trip_s: float) -> dict[str, float]:
     """Seconds that each cause adds to the formula's federated time."""
     ours, theirs = side.facts, twin.facts
     agencies, model_bytes = ours["agencies"], side.summary["model_bytes"]
     moved = ours["plain_bytes"] - ours["data_bytes"]
     trips = moved / (model_bytes * ours["remote"])
-    # K_n includes a latency, which the formula scales along with the bytes. Further trips are priced without it.
-    trip_s = one_upload_s * theirs["prompt_data_moved_s"] / theirs["data_moved_s"]
     wire_s = moved * theirs["prompt_data_moved_s"] / theirs["data_bytes"]
     even_compute_s = ours["samples"] * ours["fastest_s"] / agencies
     causes = {
         "download": trip_s * ours["downloads"],
         "rounds": trip_s * (trips - 1 - ours["downloads"]),
-        "latency": (ours["time_s"] - ours["prompt_time_s"]) - (one_upload_s - trip_s),
+        "latency": ours["time_s"] - ours["prompt_time_s"],
         "unequal agencies": 0.0,
         "coordinator's share": (wire_s - trip_s * trips) + (even_compute_s - k_s / agencies),
     }

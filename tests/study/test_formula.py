@@ -61,13 +61,12 @@ def test_the_best_number_of_agencies_is_the_engines():
 
 
 def test_the_waterfall_by_hand():
-    # K_n = 100.3 s, K_s = 250 s and M_r = 0.01, so the formula's federated time is 25 + 1.003 s.
+    # K_n = 100 s, K_s = 250 s and M_r = 0.01, so the formula's federated time is 25 + 1 s.
+    # The latency adds 0.3 s to moving the data, and to each of the models' ten trips.
     results = netsim.run(both_sides(ROUNDS, latency=0.3))
-    seconds = dict(zip(results.audit.step, 350.3 / results.audit.speedup, strict=True))
-    assert seconds["formula"] == pytest.approx(26.003)
-    assert seconds["download"] == pytest.approx(27.003)
-    assert seconds["rounds"] == pytest.approx(35.003)
-    assert [seconds["latency"], seconds["simulated"]] == pytest.approx([38, 38])
+    levels = dict(zip(results.audit.step, results.audit.speedup, strict=True))
+    steps = ["formula", "download", "rounds", "latency", "simulated"]
+    assert [levels[step] for step in steps] == pytest.approx([350 / 26, 350 / 27, 10, 350.3 / 38, 350.3 / 38])
     assert causes(results)["unequal agencies"] == pytest.approx(0, abs=1e-9)
 
 
@@ -116,11 +115,25 @@ def test_the_steps_sum_to_the_gap_in_a_real_race(small):
     assert (levels["simulated"], levels["to the target"]) == (federated.speedup, federated.speedup_to_target)
 
 
+@pytest.mark.parametrize("transport", ["ideal", "tcp"])
+@pytest.mark.parametrize("twin", [True, False])
+def test_latency_does_not_move_the_formula(transport, twin):
+    def predicted(latency):
+        # M_r is 16, so a latency in K_n would count sixteen times.
+        scenario = both_sides({"name": "one-shot"}, bandwidth=1e10, latency=latency, model=1.6e9)
+        scenario["network"]["transport"] = transport
+        alone = {} if twin else {"sweep": {}, "protocol": {"name": "one-shot"}}
+        return netsim.run(scenario | alone).summary.speedup_formula.iloc[-1]
+
+    # TCP's headers take 4% of the link.
+    assert predicted(0.3) == pytest.approx(50.8 / (5 + 16 * 0.8), rel=1e-6 if transport == "ideal" else 0.1)
+
+
 def test_the_formulas_columns_need_no_centralized_case():
     scenario = both_sides(ROUNDS, latency=0.3)
     (alone,) = netsim.run(scenario | {"sweep": {}, "protocol": ROUNDS}).summary.itertuples()
-    assert (alone.k_n_s, alone.k_s_s, alone.model_ratio) == pytest.approx((100.3, 250, 0.01))
-    assert (alone.speedup_formula, alone.speedup) == pytest.approx((350.3 / 26.003, 350.3 / 38))
+    assert (alone.k_n_s, alone.k_s_s, alone.model_ratio) == pytest.approx((100, 250, 0.01))
+    assert (alone.speedup_formula, alone.speedup) == pytest.approx((350 / 26, 350.3 / 38))
 
 
 @pytest.mark.parametrize("twins", [[], [{"name": "centralized", "epochs": 1}]])

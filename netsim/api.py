@@ -8,6 +8,7 @@ from typing import Any
 from netsim import report as reporting
 from netsim.cli.progress import Progress
 from netsim.collector import rare_collections
+from netsim.errors import counted
 from netsim.results.folder import read_folder
 from netsim.results.results import Results
 from netsim.scenario.reading import ScenarioLike
@@ -21,7 +22,7 @@ class _Displayed(Results):
 
     def __repr__(self) -> str:
         table = reporting.table(self).to_string(index=False, max_rows=30)
-        return f"{self.name}: {len(self.summary)} runs\n{table}"
+        return f"{self.name}: {counted(len(self.summary), 'run')}\n{table}"
 
     def _repr_html_(self) -> str:
         return reporting.notebook_html(self)

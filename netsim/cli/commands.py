@@ -161,7 +161,8 @@ def new(
             created.write(text)
     except FileExistsError:
         raise InputError(f"{file} exists already, and was left as it is") from None
-    print(f"Wrote {file}. Edit it, then: netsim run {_quoted(str(file))}")
+    verb = "plan" if b"[plan]" in text.splitlines() else "run"
+    print(f"Wrote {file}. Edit it, then: netsim {verb} {_quoted(str(file))}")
 
 
 @command("check")

@@ -177,7 +177,8 @@ def waited_for(study: Comparison, run: int, subject: str) -> list[str]:
     sentences = []
     for rank, cause in enumerate(found.causes):
         how_much = "mostly" if cause.share > 0.5 else "partly" if cause.share > 0.1 else "a little"
-        lead = f"In the network it {found.waited}" if rank else f"{subject} {found.waited} {how_much}"
+        also = "It also" if cause.kind == "network" else "In the network it"
+        lead = f"{also} {found.waited}" if rank else f"{subject} {found.waited} {how_much}"
         sentences.append(f"{lead} for {found.subject(cause)}: {found.proof(cause)}.")
         if run == study.featured["run"] and not rank:
             sentences[0] += _of_the_link(study, found, cause)

@@ -245,6 +245,13 @@ def test_a_timeline_is_not_cut_short_by_a_sliver(declared):
     assert ax.get_xlim() == (0, 21 * 4)
 
 
+def test_a_timeline_includes_a_wait_after_the_last_job(made_up):
+    jobs, sites = [(0, "a", "train", 0, 9, "done")], [(0, "a", "agency", 1, 1, 9)]
+    results = made_up([{"time_s": 12.0}], compute=jobs, sites=sites)
+    assert report.timeline(results).get_xlim() == (0, 12)
+    assert "the first 5 s of 12 s" in report.timeline(results, until=5).get_title()
+
+
 def test_the_map_of_measured_paths_has_only_the_sites_and_routes_in_use(declared, tmp_path):
     rows = [f"r{a},r{b},{10 + a + b}" for a in range(30) for b in range(a)]
     (tmp_path / "rtt.csv").write_text("\n".join(["src,dst,rtt_ms", *rows]), encoding="utf-8")

@@ -85,9 +85,9 @@ def audit_waterfall(results: Readable, ax: Axes | None = None, *, run: int | Non
     steps = style.need(study.rows("audit", run), f"audit of run {run}").dropna(subset="speedup")
     if steps["step"].tolist()[-2:] == ["more passes", "simulated"]:  # as format 1 has it
         steps = steps.replace({"step": {"simulated": "to the target"}})
-    # A cause that changes nothing only lengthens the list.
+    # A cause too small for the totals' three digits only lengthens the list.
     totals = steps["step"].isin(["formula", "simulated", "to the target"])
-    steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 1e-9 * steps["speedup"])].copy()
+    steps = steps.assign(total=totals)[totals | (steps["change"].abs() > 5e-4 * steps["speedup"])].copy()
     steps["step"] = steps["step"].mask(
         (steps["step"] == "more passes") & (steps["change"] > 0), "fewer passes"
     )

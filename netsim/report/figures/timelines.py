@@ -38,7 +38,7 @@ def timeline(
     study = Comparison.of(results)
     states, found = _states(study, run), waiting(study, run)
     blamed = [node for cause in found.causes for node in cause.nodes] if found else []
-    end = states["end_s"].max()
+    end = _end(study, run, states)
     until = legible_span(study, run, states) if until is None else until
     states = states[states["start_s"] < until]
     nodes, everyone = _rows(study.rows("sites", run), states, blamed)
@@ -101,7 +101,12 @@ def legible_span(study: Comparison, run: int | None, states: pd.DataFrame | None
         if cause.kind == "outage" and not down.empty:
             named = down[down["node"].isin(cause.nodes)]
             until = max(until, 1.1 * (down if named.empty else named)["end_s"].min())
-    return nearly_all(until, states["end_s"].max())
+    return nearly_all(until, _end(study, run, states))
+
+
+def _end(study: Comparison, run: int | None, states: pd.DataFrame) -> float:
+    """A run may end with a wait, after its last message or job."""
+    return max(states["end_s"].max(), study.run(run)["time_s"])
 
 
 def nearly_all(part: float, whole: float) -> float:

@@ -5,19 +5,10 @@ from collections.abc import Callable
 
 from netsim.errors import InputError
 from netsim.network import SiteLink
-from netsim.planning.answers import (
-    Plan,
-    aim,
-    answer,
-    behind,
-    conditions,
-    figures,
-    how_often,
-    shortfall,
-    worst,
-)
+from netsim.planning.answers import Plan, answer
 from netsim.planning.options import Option
 from netsim.planning.trials import Overrides, Trials
+from netsim.planning.wording import aim, behind, conditions, figures, how_often, shortfall, worst
 from netsim.scenario.sweep import join_key
 from netsim.units import show
 

@@ -90,6 +90,9 @@ class Option:
     def random(self) -> bool:
         return any(trial.random for trial in self.results.values())
 
+    def has(self, figure: str) -> bool:
+        return any(getattr(trial, figure) is not None for trial in self.results.values())
+
     def typical(self, figure: str = "time_s") -> float:
         return self._ranked(figure)[(len(self.results) - 1) // 2]
 

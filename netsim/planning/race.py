@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 from netsim.errors import some
-from netsim.planning.answers import Plan, aim, answer, behind, conditions, figures, how_often, shortfall
+from netsim.planning.answers import Plan, answer
 from netsim.planning.confidence import beyond_chance
 from netsim.planning.options import Option
+from netsim.planning.wording import aim, behind, conditions, figures, how_often, shortfall
 from netsim.units import show
 
 _CLOSE = 1.01

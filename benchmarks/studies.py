@@ -58,6 +58,17 @@ def rvfl(agencies: int) -> dict:
     }
 
 
+def race(points: int) -> dict:
+    cases = [
+        {"label": name, "protocol": declared(5, name)["protocol"]} for name in ("centralized", "synchronized")
+    ]
+    return declared(5) | {"sweep": {"network.bandwidth": BANDWIDTHS | {"points": points}, "case": cases}}
+
+
+def upgrade(seeds: int) -> dict:
+    return declared(3, "one-shot") | {"plan": {"find": "upgrade", "seeds": seeds}}
+
+
 def table(rows: int, folder: str) -> dict:
     import numpy as np
     import pandas as pd
@@ -189,6 +200,8 @@ def scaling() -> None:
     add("Their report", declared, 500, "report")
     huge = {"model": {"size": "14 GB"}, "plan": {"within": "3000 h"}}
     add("Planning for a 14 GB model, 10 agencies", lambda n: declared(n) | huge, 10, "plan")
+    add("Planning an upgrade over 22 seeds", upgrade, 22, "plan")
+    add("The break-even and report of two protocols at 10 bandwidths", race, 10, "report")
     show("Usual size and ten times it", rows)
 
 
@@ -197,6 +210,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--separate", action="store_true", help="also check the sweep against 20 separate runs"
     )
+    parser.add_argument("--scaling", action="store_true", help="only the table of usual and tenfold sizes")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if options.child:
@@ -204,8 +218,9 @@ def main(arguments: list[str] | None = None) -> None:
         return
     if "NETSIM_DATA" in os.environ:
         os.environ["NETSIM_DATA"] = str(Path(os.environ["NETSIM_DATA"]).resolve())
-    commands()
-    over_tcp()
+    if not options.scaling:
+        commands()
+        over_tcp()
     scaling()
     if options.separate:
         print(f"\nThe sweep's tables equal those of 20 separate runs: {same_as_separate_runs()}")

@@ -1,6 +1,9 @@
 """The building blocks of a scenario's tables: the base class, keywords, quantities, paths and spreads."""
 
+import ast
+import inspect
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, TypeVar
 
@@ -31,11 +34,25 @@ Name = Annotated[
 T = TypeVar("T")
 
 
+def _describe(schema: dict[str, Any], table: type[BaseModel]) -> None:
+    """Adds each field's docstring. `use_attribute_docstrings` would parse the source on every start of netsim."""
+    for base in table.__mro__:
+        if issubclass(base, Settings) and not base.__pydantic_generic_metadata__["origin"]:
+            source: Any = ast.parse(inspect.getsource(base)).body[0]
+            for field, below in pairwise(source.body):
+                if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
+                    name = ast.unparse(field.target)
+                    if name not in table.model_fields:
+                        continue
+                    entry = schema["properties"][table.model_fields[name].alias or name]
+                    entry.setdefault("description", inspect.cleandoc(ast.literal_eval(below.value)))
+
+
 class Settings(BaseModel):
     """One table of a scenario. A field's docstring is its entry in the reference and the JSON Schema."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, json_schema_extra=_describe
     )
 
     @model_validator(mode="before")

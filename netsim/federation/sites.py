@@ -247,14 +247,19 @@ def read(run: Runtime, function: Callable[..., Any], given: list[Value], paramet
 
 def _call(function: Callable[..., Any], parameters: dict[str, Any], *vectors: np.ndarray) -> Any:
     """A run that already knows the result skips the call, so the call must leave no trace."""
-    with GLOBAL_GENERATORS:
-        before = _key_of(function, parameters), *generator_states()
-        result = function(*vectors, **parameters)
-        after = _key_of(function, parameters), *generator_states()
-    # Torch has no state before its import, which the function may be the first to make.
-    if any(old and old != new for old, new in zip(before, after, strict=True)):
-        raise ValueError(f"the function changed something outside itself. {_OWN_GENERATOR}")
-    return result
+    key = _key_of(function, parameters)
+    # Another thread may draw meanwhile, as a Dask worker's own does. The function's draws come every time.
+    for _ in range(3):
+        with GLOBAL_GENERATORS:
+            before = generator_states()
+            result = function(*vectors, **parameters)
+            after = generator_states()
+        if _key_of(function, parameters) != key:
+            break
+        # Torch has no state before its import, which the function may be the first to make.
+        if not any(old and old != new for old, new in zip(before, after, strict=True)):
+            return result
+    raise ValueError(f"the function changed something outside itself. {_OWN_GENERATOR}")
 
 
 def _key_of(function: Callable[..., Any], parameters: dict[str, Any]) -> str:

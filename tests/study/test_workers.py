@@ -1,6 +1,8 @@
 """One process, several, a cluster and a killed sweep all give the same tables."""
 
+import itertools
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 import tomli_w
 
 import netsim
+from netsim.seeds import generator_states
 from netsim.study.run import Watcher
 
 NETSIM = [sys.executable, "-m", "netsim"]
@@ -128,3 +131,20 @@ def test_a_cluster_with_no_workers_says_what_it_waits_for(declared, monkeypatch)
     assert results.summary.time_s[0] == pytest.approx(3)
     assert len(said) == 1
     assert "Waiting for workers" in said[0]
+
+
+def test_a_draw_by_another_thread_of_a_worker_is_not_blamed_on_the_function(small, monkeypatch):
+    looks = itertools.count()
+
+    def states():
+        if next(looks) == 1:
+            random.random()
+        return generator_states()
+
+    def protocol(fed, settings):
+        yield fed.wait(1 + fed.coordinator.read(len, model := fed.initial_model()))
+        fed.record(model)
+
+    monkeypatch.setattr("netsim.federation.sites.generator_states", states)
+    assert netsim.run(small({"name": protocol})).summary.time_s[0] == 1 + 102
+    assert next(looks) > 2

@@ -97,7 +97,7 @@ class Labels(NamedTuple):
 
 
 @dataclass(eq=False)
-class Part:
+class OwnDataset:
     """One dataset of a function's."""
 
     dataset: Any
@@ -112,7 +112,7 @@ class Part:
 class Given:
     """Draws follow the global random generators, which the caller seeds."""
 
-    parts: list[Part]
+    parts: list[OwnDataset]
     labels: Labels
     raw_labels: np.ndarray
     """Each sample's single label as it was given, or else zeros."""

@@ -42,8 +42,7 @@ class Intake:
         if self.scaler is None:
             return as_tensors(rows)
         if isinstance(self.scaler, ArrayScaler):
-            samples = _samples(rows, schema.input_shape)
-            return self.scaler.apply(samples, np.arange(len(samples)))
+            return self.scaler.apply(_samples(rows, schema.input_shape))
         table = _table(rows, schema)
         known = schema.site | schema.features
 

@@ -93,8 +93,7 @@ class Preparation:
 
     def _scaled(self, samples: np.ndarray) -> np.ndarray:
         assert isinstance(self.scaler, ArrayScaler)
-        samples = samples.reshape(-1, *self.dataset.schema.input_shape)
-        return self.scaler.apply(samples, np.arange(len(samples)))
+        return self.scaler.apply(samples.reshape(-1, *self.dataset.schema.input_shape))
 
     @cached_property
     def scaler(self) -> TableScaler | ArrayScaler:

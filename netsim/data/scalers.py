@@ -106,7 +106,8 @@ class ArrayScaler:
         factors = np.divide(1, spread, out=np.zeros_like(spread), where=low < high)
         return cls((pivot + centre).tolist(), factors.tolist())
 
-    def apply(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def apply(self, array: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        rows = np.arange(len(array)) if rows is None else rows
         inputs = np.empty((len(rows), *array.shape[1:]), np.float32)
         for part, values in _by_channel(array, rows):
             # Rounding to float32 comes last, when any large offset is gone.

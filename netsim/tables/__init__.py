@@ -12,19 +12,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def read_table(
-    path: str | Path, *, sheet: str | None = None, header: bool | None = None, text: Iterable[str] = ()
-) -> "pd.DataFrame":
+def read_table(path: str | Path, reading: Reading | None = None) -> "pd.DataFrame":
     """The table in a file, with numeric columns as numbers, text stripped and missing cells as NaN.
 
-    `header=None` decides whether the first row names the columns; without one they are "1", "2", ...
-    A column that is only partly numeric is refused, unless it is named in `text`.
+    With no header the columns are "1", "2", ... A column that is only partly numeric is refused.
     """
-    table = scan_table(path, Reading(sheet, header))
-    exempt = set(map(fold, text))
-    for name, doubt in table.doubts.items():
-        if fold(name) not in exempt:
-            raise InputError(doubt)
+    table = scan_table(path, reading)
+    if table.doubts:
+        raise InputError(next(iter(table.doubts.values())))
     return table.frame
 
 

@@ -149,9 +149,9 @@ def test_workbooks_and_parquet(tmp_path):
     EXPECTED.to_parquet(tmp_path / "table.parquet")
     pd.testing.assert_frame_equal(read_table(tmp_path / "book.xlsx"), EXPECTED)
     pd.testing.assert_frame_equal(read_table(tmp_path / "table.parquet"), EXPECTED)
-    assert len(read_table(tmp_path / "book.xlsx", sheet="second")) == 2
+    assert len(read_table(tmp_path / "book.xlsx", Reading(sheet="second"))) == 2
     with pytest.raises(InputError, match="no sheet `Secnd`; did you mean `Second`"):
-        read_table(tmp_path / "book.xlsx", sheet="Secnd")
+        read_table(tmp_path / "book.xlsx", Reading(sheet="Secnd"))
 
 
 @pytest.mark.parametrize(
@@ -173,8 +173,8 @@ def test_a_sparse_first_row_is_not_a_title(saved):
 
 
 def test_the_header_can_be_stated(saved):
-    assert list(read_table(saved("7,9\n1,2\n"), header=True)) == ["7", "9"]
-    assert len(read_table(saved("a,b\nc,d\n"), header=False)) == 2
+    assert list(read_table(saved("7,9\n1,2\n"), Reading(header=True))) == ["7", "9"]
+    assert len(read_table(saved("a,b\nc,d\n"), Reading(header=False))) == 2
 
 
 def test_another_column_settles_an_ambiguous_comma(saved):
@@ -204,7 +204,7 @@ def test_doubt_is_refused_with_its_place(saved, text, message):
 
 def test_a_caller_may_accept_a_mixed_column_as_text(saved):
     path = saved("node,rate\n1,5\n2,5\nhub,9\n")
-    assert read_table(path, text=["Node"])["node"].tolist() == ["1", "2", "hub"]
+    assert scan_table(path).frame["node"].tolist() == ["1", "2", "hub"]
     assert list(scan_table(path).doubts) == ["node"]
 
 

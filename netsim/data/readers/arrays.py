@@ -136,7 +136,7 @@ def _as_given(blocks: list[_Block], title: str) -> Source:
     datasets = (TensorDataset(*map(given.as_tensors, block[1:3])) for block in blocks)
     batcher = given.Batcher(None, None)
     return surveyed(
-        [given.Part(d, batcher, *block[3:]) for d, block in zip(datasets, blocks, strict=True)], title
+        [given.OwnDataset(d, batcher, *block[3:]) for d, block in zip(datasets, blocks, strict=True)], title
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils import data as torch_data
 
-from netsim.data.given import Batcher, Given, Part
+from netsim.data.given import Batcher, Given, OwnDataset
 from netsim.data.inputs import ArrayInputs, TableInputs
 from netsim.data.readers.parts import held_mask, site_column
 from netsim.data.readers.survey import Survey
@@ -36,7 +36,7 @@ def read(function: UserFunction, target: str | None) -> Source:
         raise InputError(f"data.name: `{function}` failed: {explain(error)}") from error
 
 
-def _parts(made: Any, target: str | None) -> Iterator[Part]:
+def _parts(made: Any, target: str | None) -> Iterator[OwnDataset]:
     if isinstance(made, Mapping) and "train" in made and {"train", *_TEST_SPLITS}.issuperset(made):
         made = made["train"], next((made[split] for split in _TEST_SPLITS if split in made), None)
     if isinstance(made, list) and made and isinstance(made[0], torch_data.Dataset | torch_data.DataLoader):
@@ -48,7 +48,7 @@ def _parts(made: Any, target: str | None) -> Iterator[Part]:
         if split is not None:
             for site, dataset in split.items() if isinstance(split, Mapping) else [(None, split)]:
                 dataset, collate = _unwrapped(dataset)
-                yield Part(
+                yield OwnDataset(
                     dataset, Batcher(collate, target), None if site is None else str(site), bool(is_test)
                 )
 
@@ -86,7 +86,7 @@ def _unwrapped(dataset: Any) -> tuple[Any, Any]:
     return dataset, collate
 
 
-def surveyed(parts: list[Part], title: str) -> Source:
+def surveyed(parts: list[OwnDataset], title: str) -> Source:
     if not parts:
         raise InputError("it gave no dataset; is a `return` missing?")
     survey, counts = Survey(parts), [len(part.dataset) for part in parts]

@@ -61,8 +61,8 @@ def read(name: str, files: list[Path]) -> Source:
         with _opened(file, 1) as (shape, content):
             labels.append(np.frombuffer(content.read(), np.uint8).reshape(shape))
         with _opened(images, 3) as (shape, _):
-            pass
-        if shape != [len(labels[-1]), 28, 28] or labels[-1].max(initial=0) > 9:
+            matches = shape == [len(labels[-1]), 28, 28] and labels[-1].max(initial=0) <= 9
+        if not matches:
             raise InputError(f"{images} does not match the labels beside it; download `{name}` again")
     counts = list(map(len, labels))
     return Source(

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import TensorDataset
 
-from netsim.data.given import Batch, Labels, Part, as_tensors, single_labels
+from netsim.data.given import Batch, Labels, OwnDataset, as_tensors, single_labels
 from netsim.errors import InputError, some
 from netsim.seeds import generator_states, global_generators
 
@@ -23,7 +23,7 @@ _IGNORED = -100  # torch's mark for a label that does not count
 
 
 class Survey:
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[OwnDataset]) -> None:
         self.content = hashlib.sha256()
         self.identities: list[bytes] = []
         self.shapes: dict[Any, None] = {}
@@ -55,7 +55,7 @@ class Survey:
     def large(self) -> bool:
         return self.bytes > _MOST_STORED_BYTES
 
-    def _go_through(self, part: Part) -> None:
+    def _go_through(self, part: OwnDataset) -> None:
         before, blocks = generator_states(), list[Batch]()
         for block, count in _blocks(part):
             self._note(block, count, part.is_test)
@@ -129,7 +129,7 @@ def _are_shares(rows: Tensor) -> bool:
     return bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 1e-4)
 
 
-def _blocks(part: Part) -> Iterator[tuple[Batch, int]]:
+def _blocks(part: OwnDataset) -> Iterator[tuple[Batch, int]]:
     """Its samples as batches. A user's collate function gets each alone, so that none is padded."""
     dataset, count = part.dataset, len(part.dataset)
     if type(dataset) is TensorDataset and not part.batcher.collate:
@@ -170,7 +170,7 @@ def _marks(tensors: list[Tensor], count: int) -> list[bytes]:
     return [hashlib.sha256(b"".join(fields)).digest()[:16] for fields in zip(*rows, strict=True)]
 
 
-def _marks_of_some(part: Part) -> list[bytes]:
+def _marks_of_some(part: OwnDataset) -> list[bytes]:
     with global_generators(0):
         places = np.unique(np.linspace(0, len(part.dataset) - 1, 32, dtype=int)).tolist()
         batch = part.batcher([part.dataset[place] for place in places])

@@ -157,7 +157,7 @@ class Federation:
 
     def next_outage_change(self, site: Site | None = None) -> Event:
         """Fires when an outage next begins or ends. While `site` is up, only one that may end that counts."""
-        return self._run.simulation.next_outage_change(self._run.hub, site and site.name)
+        return self._run.simulation.next_outage_change(self._run.hub, site.name if site else None)
 
     def wait(self, seconds: float) -> Event:
         if not 0 <= seconds < float("inf"):

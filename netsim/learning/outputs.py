@@ -24,6 +24,11 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def in_usual_order(outputs: Any) -> Any:
+    """Feature maps are computed with their channels last, where a user's `view` would fail."""
+    return on_tensors(lambda each: each.contiguous() if each.ndim == 4 else each, outputs)
+
+
 def main_output(outputs: Any, place: int | None = None) -> Tensor | None:
     """The predictions, among a model's outputs."""
     if place is not None:

@@ -1,5 +1,7 @@
 """Modules that are one layer after another are trained without autograd, and must not show it."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from netsim import learning
-from netsim.learning.neural.tracing import as_chain
+from netsim.learning.neural.tracing import Tracer
 
 IMAGE = (2, 9, 9)
 
@@ -78,7 +80,7 @@ OPTIMIZERS = [
 def test_a_chain_trains_and_scores_as_in_a_plain_loop(toy, make_learner, model, training, theirs):
     data = toy(IMAGE, classes=None if model is amounts else 3)
     learner = make_learner(model, data, learning_rate=0.004, **training)
-    assert learner._network.chain
+    assert learner._network.is_chain_for(7)
     jobs = [
         job._replace(rates=np.linspace(1, 0.5, len(job.batches)).tolist())
         for job in jobs_of(learner, data, [21, 10, 21, 3, 17, 21])
@@ -175,7 +177,6 @@ def forgiving(module, hidden, _):
         lambda module, hidden, _: module.first(hidden),
         lambda module, hidden, _: hidden.detach(),
         lambda module, hidden, _: hidden.relu() if module.training else hidden,
-        lambda module, hidden, _: hidden.relu() if len(hidden) > 1 else hidden,
         lambda module, hidden, _: hidden.relu() if hidden.sum() < 1e9 else hidden,
         lambda module, hidden, _: module.calls.append(1) or hidden,
         lambda module, hidden, _: hidden.log_softmax(0),
@@ -185,14 +186,14 @@ def forgiving(module, hidden, _):
     ],
 )
 def test_anything_more_is_no_chain(between):
-    assert as_chain(Odd(lambda module, hidden, _: hidden.relu()), torch.ones(3, 4))
-    assert as_chain(Odd(between), torch.ones(3, 4)) is None
+    assert Tracer(Odd(lambda module, hidden, _: hidden.relu()), torch.ones(3, 4)).chain
+    assert Tracer(Odd(between), torch.ones(3, 4)).chain is None
 
 
 def test_a_module_with_a_hook_is_no_chain():
     module = nn.Sequential(nn.Linear(4, 4))
     module[0].register_forward_hook(lambda *_: None)
-    assert as_chain(module, torch.ones(3, 4)) is None
+    assert Tracer(module, torch.ones(3, 4)).chain is None
 
 
 def test_a_label_that_does_not_count_is_left_out_of_the_mean(toy, make_learner, fit):
@@ -202,3 +203,26 @@ def test_a_label_that_does_not_count_is_left_out_of_the_mean(toy, make_learner, 
     (weights, state), (expected, expected_state) = fit(learner, shard), fit(learner, data.train[:6])
     np.testing.assert_allclose(weights, expected, atol=1e-6)
     assert state.loss == pytest.approx(expected_state.loss)
+
+
+def test_a_branch_on_the_size_of_the_batch_is_followed(toy, make_learner, fit):
+    def model():
+        return Odd(lambda module, hidden, _: hidden - hidden.mean(0) if len(hidden) >= 8 else hidden)
+
+    data = toy((4,), classes=4)
+    learner, shard = make_learner(model, data, optimizer="sgd", learning_rate=1.0), data.train[:10]
+    module = learner.module(learner.initial())
+    functional.cross_entropy(module(torch.tensor(shard.x)), torch.tensor(shard.y)).backward()
+    torch.optim.SGD(module.parameters(), lr=1).step()
+    weights, _ = fit(learner, shard)
+    torch.testing.assert_close(learner.module(weights).state_dict(), module.state_dict())
+    expected = module(torch.tensor(data.test.x)).argmax(1).numpy()
+    assert np.array_equal(learner.predict([weights], data.test.x, (0, 1)), expected)
+    assert learner._network.is_chain_for(7)
+
+
+def test_a_branch_that_is_drawn_at_random_is_no_chain(toy, make_learner):
+    def model():
+        return Odd(lambda module, hidden, _: hidden if random.random() < 1e-3 else hidden.relu())
+
+    assert not make_learner(model, toy((4,), classes=4))._network.chain

@@ -40,7 +40,9 @@ def trained(federate):
             evaluation={"metric": metric, "every_steps": 100},
         )
         module = make().eval()
-        module.load_state_dict({name: torch.tensor(array) for name, array in results.model().items()})
+        module.load_state_dict(
+            {name: torch.tensor(array) for name, array in results.model().items()}, strict=False
+        )
         return results.summary.iloc[0], module(x[80:]), y[80:], module
 
     return train
@@ -185,3 +187,51 @@ def test_a_sparse_embedding(trained):
         CLASS, CLASS, lambda: nn.Embedding(3, 3, sparse=True), optimizer="sgd", learning_rate=2.0
     )
     assert row.accuracy == 1
+
+
+def test_a_loss_and_a_metric_may_view_feature_maps(trained):
+    def squares(outputs, targets):
+        return (outputs.view(-1) - targets.view(-1)).square().mean()
+
+    row, *_ = trained(IMAGES, 2 * IMAGES, lambda: nn.Conv2d(3, 3, 1), loss=squares, metric=squares)
+    assert row.squares < 0.5
+
+
+def test_a_hook_after_the_gradient_has_its_say(trained):
+    def layer():
+        made = nn.Linear(6, 3)
+        made.bias.data.zero_()
+        made.bias.register_post_accumulate_grad_hook(lambda bias: bias.grad.zero_() is None or None)
+        return made
+
+    row, *_, module = trained(X, CLASS, layer)
+    assert not module.layer.bias.any() and row.accuracy > 0.8
+
+
+@pytest.mark.parametrize("method", ["train", "forward"])
+def test_a_layer_may_be_frozen_as_the_model_runs(trained, method):
+    def freezing(self, argument):
+        self.bias.requires_grad_(False)
+        return getattr(nn.Linear, method)(self, argument)
+
+    def layer():
+        made = type("Freezing", (nn.Linear,), {method: freezing})(6, 3)
+        made.bias.data.zero_()
+        return made
+
+    row, *_, module = trained(X, CLASS, layer)
+    assert not module.layer.bias.any() and row.accuracy > 0.8
+
+
+def test_the_loss_of_a_saturated_sigmoid_is_torchs(trained):
+    row, *_, module = trained(
+        X,
+        YES,
+        lambda: nn.Linear(6, 1),
+        lambda out, _: (out[:, 0] * 99).sigmoid(),
+        metric="loss",
+        learning_rate=1e-9,
+    )
+    assert row.loss == pytest.approx(
+        functional.binary_cross_entropy(module(X[80:]), YES[80:]).item(), rel=1e-3
+    )

@@ -136,7 +136,9 @@ def _from_function(function: UserFunction, samples: Samples) -> nn.Module:
     shared = {
         id(each): nn.Parameter(each.data, False) for each in frozen(module) if type(each) is nn.Parameter
     }
-    return copied(module, shared).to(torch.get_default_device())
+    module = copied(module, shared).to(torch.get_default_device())
+    module.train()  # Some freeze their layers here.
+    return module
 
 
 def _from_torchvision(typed: str, shape: tuple[int, ...], outputs: int) -> nn.Module:

@@ -35,6 +35,8 @@ def copied(module: nn.Module, shared: dict[int, nn.Parameter]) -> nn.Module:
     for old, new in zip(trainable(module).values(), trainable(twin).values(), strict=True):
         for hook in (old._backward_hooks or {}).values():
             new.register_hook(hook)
+        for hook in (old._post_accumulate_grad_hooks or {}).values():
+            new.register_post_accumulate_grad_hook(hook)
     return twin
 
 

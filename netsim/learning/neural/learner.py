@@ -40,7 +40,8 @@ Result = TypeVar("Result")
 
 # Operations in one call. On a CPU this much hides Python's overhead, and its activations still fit the cache.
 _CPU_PIECE = 3e8
-_PIECE_SAMPLES = 64
+# At least so many samples, unless their inputs are so many values: the activations go by those.
+_PIECE_SAMPLES, _PIECE_VALUES = 64, 3e6
 # Each piece of a batch holds a whole gradient until they are added.
 _MOST_PIECES = 16
 _LEAST_TESTED = 16
@@ -162,7 +163,10 @@ class NeuralLearner(Learner):
         network, sizes = self._network, [max(map(len, job.batches)) for job, _ in work]
         # The two ways differ in the last digits, so each job's own terms decide which it takes.
         most = self._piece(self._flops) if network.chain and not network.bfloat16 else 0
-        chained = [size <= most for size in sizes]
+        chained = [
+            size <= most and all(map(network.is_chain_for, set(map(len, job.batches))))
+            for size, (job, _) in zip(sizes, work, strict=True)
+        ]
         together = {index: job for index, (job, kept) in enumerate(work) if kept and chained[index]}
         groups = abreast.groups(together, network) if together else []
         groups += [[index] for index in range(len(work)) if index not in together]
@@ -248,7 +252,8 @@ class NeuralLearner(Learner):
     def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch:
         first, count = int(positions[0]), len(positions)
         # A module may change its inputs in place, and a chain does not.
-        if to_score and self._network.chain and np.array_equal(positions, np.arange(first, first + count)):
+        in_a_run = to_score and np.array_equal(positions, np.arange(first, first + count))
+        if in_a_run and self._network.is_chain_for(count):
             return batch[0][first : first + count], batch[1][first : first + count].clone()
         chosen = torch.tensor(positions, dtype=torch.int64, device=self._device)
         inputs, targets = (on_tensors(lambda each: each.index_select(0, chosen), part) for part in batch)
@@ -309,7 +314,7 @@ class NeuralLearner(Learner):
     def _test_piece(self, lazy: bool) -> int:
         """A user's loss may depend on the batch, and a large model's activations or outputs must fit in memory."""
         most = self._piece(self._forward_flops)
-        if self._own_loss or most == _PIECE_SAMPLES or lazy:
+        if self._own_loss or most == self._least_piece or lazy:
             most = min(most, self._batch_size if self._own_loss else max(self._batch_size, _LEAST_TESTED))
         return max(1, min(most, _MOST_OUTPUT_VALUES // self.blueprint.output_values))
 
@@ -323,7 +328,11 @@ class NeuralLearner(Learner):
     def _piece(self, flops_per_sample: float) -> int:
         """The most samples to take in one call."""
         budget = _CPU_PIECE if self._on_cpu else GPU_PIECE
-        return max(_PIECE_SAMPLES, int(budget / flops_per_sample))
+        return max(self._least_piece, int(budget / flops_per_sample))
+
+    @cached_property
+    def _least_piece(self) -> int:
+        return min(_PIECE_SAMPLES, math.ceil(_PIECE_VALUES / math.prod(self.blueprint.input_shape)))
 
     def _map(self, task: Callable[[Item], Result], items: Sequence[Item], flops: float) -> list[Result]:
         def on_device(item: Item) -> Result:

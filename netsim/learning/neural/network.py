@@ -17,7 +17,7 @@ from netsim.learning.neural.measure import last_hidden
 from netsim.learning.neural.objective import Objective, call
 from netsim.learning.neural.runtime import seeded
 from netsim.learning.neural.tasks import trial_batch
-from netsim.learning.neural.tracing import as_chain
+from netsim.learning.neural.tracing import Tracer
 from netsim.learning.outputs import on_tensors, tensors_in
 from netsim.seeds import generator_states
 
@@ -66,6 +66,19 @@ class Replica:
     def chained(self, chain: Chain) -> Callable[[Tensor], Tensor]:
         return lambda inputs: chain.outputs([view[None] for view in self.views], inputs[None])[0]
 
+    def gradients(self, loss: Tensor) -> list[Any]:
+        """For each parameter, what `backward` would leave in `grad`: None if it is unused, or was frozen on the way."""
+        free = [each for each in self.parameters if each.requires_grad]
+        found = iter(torch.autograd.grad(loss, free, allow_unused=True))
+        gradients = [next(found) if each.requires_grad else None for each in self.parameters]
+        for index, parameter in enumerate(self.parameters):
+            if (hooks := parameter._post_accumulate_grad_hooks) and gradients[index] is not None:
+                parameter.grad = gradients[index]
+                for hook in hooks.values():
+                    hook(parameter)
+                gradients[index], parameter.grad = parameter.grad, None
+        return gradients
+
     def reclaim(self) -> bool:
         """Brings back into the vector the parameters that a pass has moved, and says if there were any.
 
@@ -94,11 +107,13 @@ class FlatModule:
             # A model that calls `.view` on its feature maps needs torch's usual order.
             self.traits = _probe(module, samples, objective, channels_last=False)
         self.layout = Flattening(module, self.traits.channels_last, objective.task.fixed)
-        self.chain = None
-        if device.type == "cpu" and self.traits.separable and not self.layout.narrow:
+        self._tracer = None
+        unvarying = not (self.traits.draws or self.traits.draws_in_scoring)
+        if device.type == "cpu" and self.traits.separable and unvarying and not self.layout.narrow:
             with seeded(0, everything=True):
                 inputs, _ = trial_batch(samples, [0, 1, 2])
-                self.chain = as_chain(Replica(module, self.layout).module, inputs)
+            self._tracer = Tracer(Replica(module, self.layout).module, inputs)
+        self.chain = self._tracer and self._tracer.chain
         self.template = module.to(self.device)
         self._replicas = threading.local()
         if device.type != "cpu":
@@ -112,6 +127,10 @@ class FlatModule:
         self.gradient(vector.clone(), (inputs, targets), 1, seed=0)[0].cpu()
         tensors_in(self.outputs(vector, inputs, targets))[0].cpu()
         del self._replicas.mine  # The template may yet be loaded with saved values.
+
+    def is_chain_for(self, count: int) -> bool:
+        """Whether `chain` may stand in for the module, on so many samples."""
+        return bool(self._tracer and self._tracer.holds_for(count))
 
     def replica(self) -> Replica:
         if not hasattr(self._replicas, "mine"):
@@ -137,7 +156,7 @@ class FlatModule:
             outputs = call(replica.module, self.objective.task, self.layout.arrange(inputs), targets)
             loss = self.objective.loss(outputs, targets)
         loss = loss if share == 1 else loss * share
-        gradients = list(torch.autograd.grad(loss, replica.parameters, allow_unused=True))
+        gradients = replica.gradients(loss)
         replica.idle = [index for index, gradient in enumerate(gradients) if gradient is None]
         for index in replica.idle:
             gradients[index] = torch.zeros_like(replica.parameters[index])
@@ -157,7 +176,8 @@ class FlatModule:
 
     def outputs(self, vector: Tensor, inputs: Any, targets: Any = None, by_module: bool = False) -> Any:
         replica = self.replica().bind(vector, training=False)
-        module = replica.chained(self.chain) if self.chain and not by_module else replica.module
+        chain = self.chain if self.chain and not by_module and self.is_chain_for(len(inputs)) else None
+        module = replica.chained(chain) if chain else replica.module
         with torch.no_grad(), self.forward_pass(0, self.traits.draws_in_scoring):
             return call(module, self.objective.task, self.layout.arrange(inputs), targets)
 
@@ -207,11 +227,11 @@ def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_l
             outputs = call(bound.module, task, layout.arrange(inputs), targets)
             return outputs, [old != new for old, new in zip(before, generator_states(), strict=True)]
 
-    def gradients_of_first(outputs: Any) -> tuple[Tensor, ...]:
+    def gradients_of_first(outputs: Any) -> list[Tensor]:
         """They show a neighbour's influence even where the last layer starts at zero and outputs do not."""
         first = [each[0] if each.ndim else each for each in tensors_in(outputs) if each.requires_grad]
         total: Any = sum((each + 1).square().sum() for each in first)
-        return torch.autograd.grad(total, replica.parameters, allow_unused=True)
+        return replica.gradients(total)
 
     _, in_scoring = passed([0, 1], training=False)
     outputs, in_training = passed([0, 1], training=True)
@@ -224,7 +244,7 @@ def _probe(module: nn.Module, samples: Samples, objective: Objective, channels_l
         and isinstance(outputs, Tensor)
         and layout.length == layout.parameters
         and not (replica.batch_norms or replica.reclaim())
-        and not any(each._backward_hooks for each in replica.parameters)
+        and not any(each._backward_hooks or each._post_accumulate_grad_hooks for each in replica.parameters)
         and all(each is not None and not each.is_sparse for each in gradients)
         and all(map(torch.equal, gradients, gradients_of_first(passed([0, 2], training=True)[0])))
     )

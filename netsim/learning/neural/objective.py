@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netsim.learning.interface import Task
-from netsim.learning.outputs import IGNORED, by_sample, loss_among, main_output, on_tensors
+from netsim.learning.outputs import IGNORED, by_sample, in_usual_order, loss_among, main_output, on_tensors
 from netsim.learning.scoring import Marked
 from netsim.usercode import UserFunction
 
@@ -55,7 +56,7 @@ class Objective:
 
     def loss(self, outputs: Any, targets: Any) -> Tensor:
         if self._own:
-            return self._own(outputs, targets).reshape(())
+            return self._own(in_usual_order(outputs), targets).reshape(())
         if self.task.has_loss:
             return loss_among(outputs)  # type: ignore[return-value]
         scores, truth = self.arranged(self.logits(outputs), targets)
@@ -107,7 +108,7 @@ class Objective:
         main = main if main.dtype == torch.float64 else main.float()
         match self.task.link:
             case "chance":
-                return main.clamp(min=1e-38).log() if self.task.kind == "classes" else torch.logit(main, 1e-7)
+                return main.clamp(min=1e-38).log() if self.task.kind == "classes" else _logit(main)
             case "level":
                 return main - 0.5
         return main.sigmoid() if self.task.link == "sigmoid" else main
@@ -171,6 +172,12 @@ class Objective:
         return (decided if self._values is None else self._values[decided]).cpu().numpy()
 
 
+def _logit(chances: Tensor) -> Tensor:
+    """Each logarithm is at least −100, as in torch's binary cross-entropy."""
+    yes, no = (each.clamp(min=math.exp(-100)).log() for each in (chances.double(), 1 - chances.double()))
+    return (yes - no).to(chances.dtype)
+
+
 def _channels_last(values: Tensor, width: int) -> Tensor:
     return values.reshape(-1, 1) if width == 1 else values.movedim(1, -1).reshape(-1, width)
 
@@ -210,7 +217,7 @@ class MarkedOutputs(Marked):
         )
 
     def as_given(self) -> tuple[Any, Any]:
-        outputs, targets = by_sample(self._outputs), by_sample(self._targets)
+        outputs, targets = by_sample(in_usual_order(self._outputs)), by_sample(self._targets)
         if self.kind == "amounts" and "scores" in vars(self):  # They have been put in the target's own units.
             return torch.tensor(self.scores).float().view_as(outputs), torch.tensor(
                 self.truth

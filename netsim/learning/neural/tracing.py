@@ -1,5 +1,6 @@
 """Whether a module is a chain, told from the calls that it makes to torch, however its code is written."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,35 +20,53 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _EVERY_MODULE_HAS = vars(nn.Module()).keys()
 
 
-def as_chain(module: nn.Module, inputs: Any) -> chain.Chain | None:
-    """None unless it makes the same calls for one sample and for all of these, in training and in scoring."""
-    layers = list(module.modules())
-    if type(inputs) is not Tensor or inputs.dtype != torch.float32:
-        return None
-    if any(
-        getattr(modules, f"_global{name}") or any(getattr(each, name) for each in layers) for name in _HOOKS
-    ):
-        return None
+class Tracer:
+    """Its `chain` is None unless the module makes the same calls in training and in scoring, and keeps no state.
 
-    def attributes() -> str:
-        return repr(
-            [{key: vars(each)[key] for key in vars(each).keys() - _EVERY_MODULE_HAS} for each in layers]
+    The module must be one that nothing else uses, and that draws no random numbers.
+    """
+
+    def __init__(self, module: nn.Module, inputs: Any) -> None:
+        self._module, self._inputs, self._lock = module, inputs, threading.Lock()
+        self._asks_of_shape = False
+        self._holds: dict[int, bool] = {}
+        layers = list(module.modules())
+        hooked = any(
+            getattr(modules, f"_global{name}") or any(getattr(each, name) for each in layers)
+            for name in _HOOKS
         )
+        plain = type(inputs) is Tensor and inputs.dtype == torch.float32 and not hooked
+        self._links = self._traced(len(inputs)) if plain else None
+        self.chain = chain.Chain(self._links) if self._links else None
 
-    before, traces = attributes(), []
-    for training in (True, False):
-        for some in (inputs[:1].clone(), inputs.clone()):
+    def holds_for(self, count: int) -> bool:
+        """Whether the chain is right for so many samples. A module that has seen their number may act on it."""
+        if not (self.chain and self._asks_of_shape):
+            return bool(self.chain)
+        with self._lock:
+            if count not in self._holds:
+                self._holds[count] = self._traced(count) == self._links
+            return self._holds[count]
+
+    def _traced(self, count: int) -> list[chain.Link] | None:
+        module, before, traces = self._module, self._attributes(), []
+        for training in (True, False):
             module.train(training)
+            inputs = self._inputs[torch.arange(count) % len(self._inputs)]
             try:
-                with torch.set_grad_enabled(training), _Trace(module, some) as trace:
-                    outputs = module(some)
+                with torch.set_grad_enabled(training), _Trace(module, inputs) as trace:
+                    outputs = module(inputs)
             except Exception:  # Any other call, or other arguments than a link has.
                 return None
             if outputs is not trace.latest or trace.unused:
                 return None
+            self._asks_of_shape |= trace.asked_of_shape
             traces.append(trace.links)
-    alike = all(links == traces[0] for links in traces) and attributes() == before
-    return chain.Chain(traces[0]) if alike else None
+        return traces[0] if traces[0] == traces[1] and self._attributes() == before else None
+
+    def _attributes(self) -> str:
+        own = map(vars, self._module.modules())
+        return repr([[each[key] for key in sorted(each.keys() - _EVERY_MODULE_HAS)] for each in own])
 
 
 class _Unchained(Exception):
@@ -66,12 +85,14 @@ class _Trace(TorchFunctionMode):
         super().__init__()
         self.unused = {id(each): index for index, each in enumerate(trainable(module).values())}
         self.links: list[chain.Link] = []
+        self.asked_of_shape = False
         self.latest, self._count, self._with_gradients = inputs, len(inputs), torch.is_grad_enabled()
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = function.__self__ if function.__name__ == "__get__" else function
         name, kwargs = named.__name__, kwargs or {}
         if name in _QUESTIONS_OF_SHAPE:
+            self.asked_of_shape = True
             return function(*args, **kwargs)
         # If the module catches the refusal, its outputs are still not the latest.
         given, self.latest = self.latest, torch.empty(0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from netsim.collector import rare_collections
 from netsim.errors import InputError
 from netsim.planning.answers import Plan
 from netsim.planning.bandwidth import least_bandwidth
@@ -23,6 +24,7 @@ _SEARCHES = {
 }
 
 
+@rare_collections()
 def plan(
     scenario: ScenarioLike,
     *,

@@ -1,5 +1,6 @@
 """One run: try it with empty handles, and train only if it asks for a number that nobody has yet."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -48,11 +49,11 @@ def simulate(
     give_up: Callable[[Record], bool] | None = None,
     watch: Callable[[Row], None] | None = None,
 ) -> Run:
-    mode: Mode = "timing" if timing_only else "replay"
     models: dict[str, bytes] = {}
-    while True:
-        simulation = _simulation(setup, trace)
-        cache = Cache(mode, answers)
+
+    def attempt(mode: Mode) -> Run | None:
+        """None if it asks for a number that only training can give."""
+        simulation, cache = _simulation(setup, trace), Cache(mode, answers)
         record = Record(setup, simulation, cache, give_up=give_up, watch=watch)
         run = Run(setup, simulation, cache, record, models=models)
         try:
@@ -62,16 +63,20 @@ def simulate(
                     save = record.save_model or partial(save_final_model, record, cache)
                     run.model_file = save(models)
         except Miss:
-            if not may_train:
-                run.error = RunError("it would have to train again")
-                return run
-            mode = "real"
-            continue
+            if may_train:
+                return None
+            run.error = RunError("it would have to train again")
         except Exception as error:
             run.error = error
-        if run.error or not cache.provisional:
-            return run
-        mode = "replay"
+        return run
+
+    run = attempt("timing" if timing_only else "replay")
+    while not run or (run.cache.provisional and not run.error):
+        if not run:
+            # Earlier runs' models and data hang on cycles, and are too few objects to set off a collection.
+            gc.collect(1)
+        run = attempt("replay" if run else "real")
+    return run
 
 
 def time_to_gather(setup: Setup, traffic: Sequence[Traffic], sizes: Mapping[str, float], to: str) -> float:

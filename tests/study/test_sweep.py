@@ -1,7 +1,10 @@
+import weakref
+
 import pandas as pd
 import pytest
 
 import netsim
+from netsim import learning
 from netsim.results.schema import TABLES
 from netsim.study.points import read_study
 
@@ -142,6 +145,22 @@ def test_memory_is_flat_over_rounds_without_the_collector(small, monkeypatch, pr
     gc.collect()
     netsim.run(small(protocol | {"rounds": 60}, agencies=agencies))
     assert 0 < alive[60] <= alive[10] + 10
+
+
+@pytest.mark.parametrize("study", [netsim.run, netsim.plan])
+def test_each_seed_frees_the_training_before_it(small, monkeypatch, study):
+    learners, alive, build = weakref.WeakSet(), [], learning.learner
+
+    def counting(*args, **kwargs):
+        alive.append(len(learners))
+        learners.add(learner := build(*args, **kwargs))
+        return learner
+
+    monkeypatch.setattr(learning, "learner", counting)
+    tables = {"evaluation": {"target": 0.6}, "plan": {"within": "1 h", "seeds": 6}}
+    scenario = small({"name": "synchronized", "rounds": 3}, sweep={"seed": list(range(6))}, **tables)
+    study(scenario, overrides={"network.transport": "ideal"})
+    assert len(alive) >= 6 and max(alive) <= 1
 
 
 def test_memory_holds_no_old_models(small):

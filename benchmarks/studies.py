@@ -69,6 +69,23 @@ def upgrade(seeds: int) -> dict:
     return declared(3, "one-shot") | {"plan": {"find": "upgrade", "seeds": seeds}}
 
 
+def digits(agencies: int, **protocol: object) -> dict:
+    return declared(agencies) | {
+        "data": {"name": "mnist", "samples": 20 * agencies},
+        "model": {"name": "linear"},
+        "training": {"optimizer": "sgd", "batch_size": 20},
+        "protocol": {"name": "synchronized", "rounds": 2} | protocol,
+    }
+
+
+def coming_and_going(agencies: int) -> dict:
+    return declared(agencies) | {
+        "network": {"bandwidth": "1 Mbit/s", "hub_bandwidth": "unlimited"},
+        "outage": [{"agency": "*", "mean_up": "20 s", "mean_down": "2 s"}],
+        "protocol": {"name": "buffered", "concurrency": agencies // 5, "updates": agencies},
+    }
+
+
 def table(rows: int, folder: str) -> dict:
     import numpy as np
     import pandas as pd
@@ -191,6 +208,15 @@ def scaling() -> None:
 
     for protocol in PROTOCOLS:
         add(f"`{protocol}`, timing only, 500 agencies", lambda n, name=protocol: declared(n, name), 500)
+    private = {"encryption": "masks", "privacy": {"clip": 1.0, "noise": 1.0}}
+    add("Masks and privacy on MNIST, 100 agencies", lambda n: digits(n, **private), 100)
+    add("Krum on MNIST, 100 agencies", lambda n: digits(n, aggregate="krum"), 100)
+    add(
+        "A ring on MNIST, 10 agencies (its messages grow as their square)",
+        lambda n: digits(n, name="all-reduce"),
+        10,
+    )
+    add("`buffered` with `concurrency` and outages, 100 agencies", coming_and_going, 100)
     add("RVFL by consensus on MNIST, 10 agencies", rvfl, 10)
     add("The CNN on MNIST, 20 rounds", lambda rounds: cnn(rounds) | {"evaluation": {"every": 10}}, 20)
     with tempfile.TemporaryDirectory() as folder:

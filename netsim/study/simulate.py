@@ -86,6 +86,7 @@ def time_to_gather(setup: Setup, traffic: Sequence[Traffic], sizes: Mapping[str,
     simulation.run(
         simulation.env.all_of([simulation.send(site, to, size, "data") for site, size in sizes.items()])
     )
+    simulation.forget()
     return simulation.env.now
 
 

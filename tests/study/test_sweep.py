@@ -203,3 +203,21 @@ def test_a_removed_key_is_gone_from_the_stored_scenario(declared):
     assert "overhead" not in results.manifest["scenario"]
     with pytest.raises(netsim.InputError, match="did you mean `overhead`"):
         netsim.run(scenario, overrides={"network.overhed": None})
+
+
+def test_a_swept_key_must_be_read_by_some_case(declared):
+    def deaf(fed, settings):
+        yield fed.wait(5)
+        fed.record(fed.initial_model())
+
+    def waits(fed, settings):
+        yield fed.wait(settings.pause)
+        fed.record(fed.initial_model())
+
+    def sweep(*protocols):
+        cases = [{"label": each.__name__, "protocol": {"name": each}} for each in protocols]
+        return declared(None, sweep={"protocol.pause": [1, 2], "case": cases})
+
+    assert netsim.run(sweep(deaf, waits)).summary.time_s.tolist() == [5, 5, 1, 2]
+    with pytest.raises(netsim.InputError, match=r"protocol\.pause is never read .*; remove it"):
+        netsim.run(sweep(deaf))

@@ -2,73 +2,85 @@
 
 import math
 import re
-from fractions import Fraction
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import pint
+
+_DEFINITIONS = """
+nano- = 1e-9
+micro- = 1e-6
+milli- = 1e-3
+kilo- = 1e3
+mega- = 1e6
+giga- = 1e9
+tera- = 1e12
+peta- = 1e15
+kibi- = 2**10
+mebi- = 2**20
+gibi- = 2**30
+tebi- = 2**40
+second = [time]
+minute = 60 * second
+hour = 3600 * second
+day = 86400 * second
+bit = [information]
+byte = 8 * bit
+sample = [sample]
+step = [step]
+lap = [round]
+token = [token]
+flop = [operation]
+joule = [energy]
+watt = joule / second
+"""
+_SMALL = {"m": "milli", "u": "micro", "µ": "micro", "μ": "micro", "n": "nano"}
+_LARGE = {"k": "kilo", "K": "kilo", "M": "mega", "G": "giga", "T": "tera", "P": "peta"}
+_BINARY = {"Ki": "kibi", "Mi": "mebi", "Gi": "gibi", "Ti": "tebi"}
 
 
-class _Unit(NamedTuple):
-    size: Fraction
-    of: str
-    per: str = ""
-
-    def times(self, factor: Fraction | int) -> "_Unit":
-        return self._replace(size=self.size * factor)
-
-
-_Prefixes = dict[str, Fraction | int]
-_SECOND, _BIT, _SAMPLE, _STEP, _ROUND, _TOKEN, _FLOP, _JOULE = (
-    _Unit(Fraction(1), name) for name in ("s", "bit", "sample", "step", "round", "token", "FLOP", "J")
-)
-_BYTE, _WATT = _BIT.times(8), _JOULE._replace(per="s")
+def _spellings(unit: str, names: str, prefixes: dict[str, str] | None = None) -> dict[str, str]:
+    """Each of `names`, alone and after each prefix's symbol or word, with what pint calls it."""
+    starts = {"": ""} | (prefixes or {})
+    return {
+        start + name: prefix + unit
+        for symbol, prefix in starts.items()
+        for start in (symbol, prefix)
+        for name in names.split()
+    }
 
 
-def _prefixes(base: Fraction | int, *powers: str) -> _Prefixes:
-    return {prefix: base**power for power, words in enumerate(powers, 1) for prefix in words.split()}
-
-
-_SMALL = _prefixes(Fraction(1, 1000), "m milli", "u µ μ micro", "n nano")
-_LARGE = _prefixes(1000, "k K kilo", "M mega", "G giga", "T tera", "P peta")
-_DIGITAL = _LARGE | _prefixes(1024, "Ki kibi", "Mi mebi", "Gi gibi", "Ti tebi")
-_KILO = _prefixes(1000, "k kilo")
-
-
-def _spellings(unit: _Unit, names: str, prefixes: _Prefixes | None = None) -> dict[str, _Unit]:
-    """Each of `names`, alone and after each prefix."""
-    starts = {"": 1} | (prefixes or {})
-    return {start + name: unit.times(factor) for start, factor in starts.items() for name in names.split()}
-
-
-# A library of units puts any prefix and a plural on any unit, so that "Mins" is a mebi-nanosecond. So the
-# spellings are listed. In the first table, case tells b from B, or m from M.
+# Pint puts any prefix and a plural on any unit, so that "Mins" is a mebi-nanosecond. It is only ever
+# given the names on the right of these two tables. In the first, case tells b from B, or m from M.
 _IN_THIS_CASE = (
-    _spellings(_BIT, "b", _DIGITAL)
-    | _spellings(_BYTE, "B", _DIGITAL)
-    | _spellings(_BIT._replace(per="s"), "bps", _DIGITAL | _prefixes(1000, "k", "m", "g", "t"))
-    | _spellings(_BYTE._replace(per="s"), "Bps", _DIGITAL)
-    | _spellings(_SAMPLE, "sample samples Sample Samples", _LARGE)
-    | _spellings(_TOKEN, "token tokens Tokens tok", _LARGE)
-    | _spellings(_FLOP, "FLOPs", _LARGE)
-    | _spellings(_JOULE, "J joule joules", _SMALL | _LARGE)
-    | _spellings(_WATT, "W watt watts", _SMALL | _LARGE)
+    _spellings("bit", "b", _LARGE | _BINARY)
+    | _spellings("byte", "B", _LARGE | _BINARY)
+    | _spellings("bit/second", "bps", _LARGE | _BINARY | {"m": "mega", "g": "giga", "t": "tera"})
+    | _spellings("byte/second", "Bps", _LARGE | _BINARY)
+    | _spellings("sample", "sample samples Sample Samples", _LARGE)
+    | _spellings("token", "token tokens Tokens tok", _LARGE)
+    | _spellings("flop", "FLOPs", _LARGE)
+    | _spellings("joule", "J joule joules", _SMALL | _LARGE)
+    | _spellings("watt", "W watt watts", _SMALL | _LARGE)
 )
 _IN_ANY_CASE = {
     spelling.casefold(): unit
     for spelling, unit in (
-        _spellings(_SECOND, "s sec secs second seconds", _SMALL)
-        | _spellings(_SECOND.times(60), "min mins minute minutes")
-        | _spellings(_SECOND.times(3600), "h hr hrs hour hours")
-        | _spellings(_SECOND.times(86400), "d day days")
-        | _spellings(_BIT, "bit bits", _DIGITAL)
-        | _spellings(_BYTE, "byte bytes", _DIGITAL)
-        | _spellings(_SAMPLE, "sample samples")
-        | _spellings(_STEP, "step steps it iteration iterations batch batches")
-        | _spellings(_ROUND, "round rounds")
-        | _spellings(_TOKEN, "token tokens tok")
-        | _spellings(_FLOP, "flop", _LARGE)
-        | _spellings(_FLOP._replace(per="s"), "flops", _LARGE)
-        | _spellings(_JOULE, "j joule joules", _KILO)
-        | _spellings(_WATT, "w watt watts", _KILO)
+        _spellings("second", "s sec secs second seconds", _SMALL)
+        | _spellings("minute", "min mins minute minutes")
+        | _spellings("hour", "h hr hrs hour hours")
+        | _spellings("day", "d day days")
+        | _spellings("bit", "bit bits", _LARGE | _BINARY)
+        | _spellings("byte", "byte bytes", _LARGE | _BINARY)
+        | _spellings("sample", "sample samples")
+        | _spellings("step", "step steps it iteration iterations batch batches")
+        | _spellings("lap", "round rounds")
+        | _spellings("token", "token tokens tok")
+        | _spellings("flop", "flop", _LARGE)
+        | _spellings("flop/second", "flops", _LARGE)
+        | _spellings("joule", "j joule joules", {"k": "kilo"})
+        | _spellings("watt", "w watt watts", {"k": "kilo"})
     ).items()
 }
 _QUANTITY = re.compile(
@@ -126,21 +138,26 @@ class Speed(NamedTuple):
         return f"{show(1 / self.rate, 's')}/round" if self.unit == "rounds/s" else show(self.rate, self.unit)
 
 
-def _read(unit: str) -> _Unit | None:
+@cache
+def _registry() -> "pint.UnitRegistry":
+    import pint
+
+    return pint.UnitRegistry(_DEFINITIONS.splitlines())
+
+
+def _for_pint(unit: str) -> str:
     words = map(str.strip, unit.split("/"))
-    top, *under = (_IN_THIS_CASE.get(word) or _IN_ANY_CASE.get(word.casefold()) for word in words)
-    if not under:
-        return top
-    # Two rates divide as their amounts do: W/Bps is J/B.
-    if top and (bottom := under[0]) and top.per == bottom.per:
-        return _Unit(top.size / bottom.size, top.of, bottom.of)
-    return None
+    return "/".join(f"({_IN_THIS_CASE.get(word) or _IN_ANY_CASE[word.casefold()]})" for word in words)
 
 
 @lru_cache(maxsize=256)
 def _factor(unit: str, base: str) -> float | None:
-    typed, wanted = _read(unit), _read(base)
-    return float(typed.size / wanted.size) if typed and wanted and typed[1:] == wanted[1:] else None
+    import pint
+
+    try:
+        return float(_registry().Quantity(1.0, _for_pint(unit)).m_as(_for_pint(base)))
+    except (KeyError, pint.DimensionalityError):
+        return None
 
 
 def convert(text: object, kind: Kind) -> float:

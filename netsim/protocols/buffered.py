@@ -35,6 +35,7 @@ class Buffering:
         self.ranks = {agency: rank for rank, agency in enumerate(fed.agencies)}
         self.too_stale = 0
         self.tickets, self.leaving = count(), dict[int, Event]()
+        self.awaited: dict[Site, Event] = {}
 
     def run(self) -> Process:
         fed, places = self.fed, self.settings.at_once(len(self.ranks))
@@ -56,7 +57,13 @@ class Buffering:
                 yield fed.gather([self.visit(agency), self.until_out(agency), self.until_ended()], quorum=1)
                 idle.append(agency)
             else:
-                yield fed.gather([until_up(fed, 1, idle), self.until_ended()], quorum=1)
+                yield fed.env.any_of([self.ended, *map(self.back_up, idle)])
+
+    def back_up(self, agency: Site) -> Event:
+        """All places share one wait for it, or each would probe every idle agency while the coordinator is out."""
+        if agency not in self.awaited or self.awaited[agency].triggered:
+            self.awaited[agency] = self.fed.start(until_up(self.fed, 1, [agency]))
+        return self.awaited[agency]
 
     def until_out(self, agency: Site) -> Process:
         fed, ticket = self.fed, next(self.tickets)

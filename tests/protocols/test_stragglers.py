@@ -93,6 +93,14 @@ def test_a_place_wakes_only_for_its_own_outages_and_runs_as_if_it_saw_them_all(d
     assert 4 * wakes[True] < wakes[False]
 
 
+def test_places_share_their_probes_while_the_coordinator_is_out(declared):
+    outages = [{"agency": "hub", "start": "2 s", "duration": "8 s"}]
+    protocol = {"name": "buffered", "updates": 1, "buffer": 5, "concurrency": 5} | EPOCH
+    results = netsim.run(declared(protocol, 10, network=UNLIMITED, outage=outages))
+    assert (results.transfers.kind == "probe").sum() == 10
+    assert results.summary.time_s[0] == pytest.approx(10 + 4)
+
+
 @pytest.mark.parametrize(("most", "absent"), [(2, 0), (1, 1)])
 def test_an_arrival_that_is_too_stale_is_thrown_away(declared, most, absent):
     # a1 answers at 4, 8 and 12 s, and a2 at 10 s.

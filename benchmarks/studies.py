@@ -207,7 +207,7 @@ def scaling() -> None:
         )
 
     for protocol in PROTOCOLS:
-        add(f"`{protocol}`, timing only, 500 agencies", lambda n, name=protocol: declared(n, name), 500)
+        add(f"`{protocol}`, timing only, 200 agencies", lambda n, name=protocol: declared(n, name), 200)
     private = {"encryption": "masks", "privacy": {"clip": 1.0, "noise": 1.0}}
     add("Masks and privacy on MNIST, 100 agencies", lambda n: digits(n, **private), 100)
     add("Krum on MNIST, 100 agencies", lambda n: digits(n, aggregate="krum"), 100)
@@ -217,15 +217,15 @@ def scaling() -> None:
         10,
     )
     add("`buffered` with `concurrency` and outages, 100 agencies", coming_and_going, 100)
-    add("RVFL by consensus on MNIST, 10 agencies", rvfl, 10)
-    add("The CNN on MNIST, 20 rounds", lambda rounds: cnn(rounds) | {"evaluation": {"every": 10}}, 20)
+    add("RVFL by consensus on MNIST, 6 agencies", rvfl, 6)
+    add("The CNN on MNIST, 4 rounds", lambda rounds: cnn(rounds) | {"evaluation": {"every": 10}}, 4)
     with tempfile.TemporaryDirectory() as folder:
-        add("Reading a CSV of 100,000 rows", lambda count: table(count, folder), 100_000)
-    add("Running and saving, 500 agencies", declared, 500, "save")
-    add("Loading those results", declared, 500, "load")
-    add("Their report", declared, 500, "report")
+        add("Reading a CSV of 30,000 rows", lambda count: table(count, folder), 30_000)
+    add("Running and saving, 200 agencies", declared, 200, "save")
+    add("Loading those results", declared, 200, "load")
+    add("Their report", declared, 200, "report")
     huge = {"model": {"size": "14 GB"}, "plan": {"within": "3000 h"}}
-    add("Planning for a 14 GB model, 10 agencies", lambda n: declared(n) | huge, 10, "plan")
+    add("Planning for a 14 GB model, 4 agencies", lambda n: declared(n) | huge, 4, "plan")
     add("Planning an upgrade over 22 seeds", upgrade, 22, "plan")
     add("The break-even and report of two protocols at 10 bandwidths", race, 10, "report")
     show("Usual size and ten times it", rows)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -41,9 +41,7 @@ Result = TypeVar("Result")
 # Operations in one call. On a CPU this much hides Python's overhead, and its activations still fit the cache.
 _CPU_PIECE = 3e8
 # At least so many samples, unless their inputs are so many values: the activations go by those.
-_PIECE_SAMPLES, _PIECE_VALUES = 64, 3e6
-# Each piece of a batch holds a whole gradient until they are added.
-_MOST_PIECES = 16
+_PIECE_SAMPLES, _PIECE_VALUES = 64, 1.5e6
 _LEAST_TESTED = 16
 _MOST_OUTPUT_VALUES = 3 * 10**7
 
@@ -191,7 +189,7 @@ class NeuralLearner(Learner):
         state, hook = self._optimizer.start(job.state, len(weights), self._device), job.hook and job.hook()
 
         plain = not (hook or self._optimizer.averages or self._optimizer.decay or self._layout.narrow)
-        pieces = _MOST_PIECES if network.traits.separable and (kept or self._samples.examples is None) else 1
+        divisible = network.traits.separable and (kept or self._samples.examples is None)
 
         def share(batch: Batch, step: int, part: slice) -> tuple[Tensor, Tensor]:
             count = len(job.batches[step])
@@ -209,22 +207,19 @@ class NeuralLearner(Learner):
         for step, positions in enumerate(job.batches):
             workers.stop_if_abandoned()
             batch = self._rows(kept, positions) if kept else self._draw(job, step)
-            # The pieces are the same whether or not there are threads to spare, and so is their sum.
-            most = max(self._piece(self._flops), math.ceil(len(positions) / pieces))
-            if plain and len(positions) <= most:
+            parts = even_slices(len(positions), self._piece(self._flops) if divisible else len(positions))
+            if plain and len(parts) == 1:
                 with self._naming(batch):
                     rate = self._optimizer.rate * job.share(step)
                     state.loss.add_(network.descend(vector, batch, rate, seed(step, 0)))
                 continue
-            (gradient, loss), *rest = workers.map(
-                partial(share, batch, step), even_slices(len(positions), most), spare_threads
+            gradient, loss = _summed(
+                partial(share, batch, step), parts, thread_count() if spare_threads else 1
             )
-            for other, more in rest:
-                gradient, loss = gradient.add_(other), loss + more
             state.loss.add_(loss)
             if hook:
                 gradient.copy_(torch.tensor(hook(gradient.cpu().numpy(), weights.cpu().numpy().copy())))
-            idle = [] if rest or hook else network.replica().idle
+            idle = [] if len(parts) > 1 or hook else network.replica().idle
             resting = [(place, weights[place].clone()) for place in self._layout.places(idle)] if idle else []
             self._optimizer.step(weights, gradient, state, job.share(step))
             for place, values in resting:
@@ -346,6 +341,15 @@ class NeuralLearner(Learner):
         if len(array) == self._layout.length:
             array[self._layout.counters] = np.rint(array[self._layout.counters])
         return super()._frozen_vector(array)
+
+
+def _summed(
+    share: Callable[[slice], tuple[Tensor, Tensor]], parts: list[slice], at_once: int
+) -> tuple[Tensor, Tensor]:
+    """The gradient and the loss, added in one order however many threads there are, each as soon as it can be."""
+    waves = (parts[first : first + at_once] for first in range(0, len(parts), at_once))
+    shares = chain.from_iterable(workers.map(share, wave, len(wave) > 1) for wave in waves)
+    return reduce(lambda total, more: (total[0].add_(more[0]), total[1] + more[1]), shares)
 
 
 def _count(tree: Any) -> int:

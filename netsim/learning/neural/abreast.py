@@ -17,7 +17,7 @@ from netsim.learning.neural.runtime import workers
 from netsim.learning.neural.stacked import Trained, Work
 
 # A group's weights, and the samples gathered for it, should stay in the processor's caches.
-_MOST_WEIGHTS, _MOST_GATHERED = 1.6e6, 1e6
+_MOST_WEIGHTS, _MOST_GATHERED = 3e6, 1e6
 _MOST_ROWS = 64
 
 

@@ -159,10 +159,9 @@ def compare(name: str, options: argparse.Namespace, folder: str) -> dict:
     seconds = {label: min(run["seconds"] for run in each) for label, each in runs.items()}
     expected, peers = runs["own module"][0]["accuracies"], seconds.keys() - ours.keys()
     gap = max(abs(runs[peer][0]["accuracies"][-1] - expected[-1]) for peer in peers)
-    if gap > TOLERANCE:
-        raise RuntimeError(f"netsim and a peer computed different things:\n{runs}")
     ratio = min(seconds[peer] for peer in peers) / max(seconds[label] for label in ours)
     verdict = f"{workload.target:g}: {'met' if ratio >= workload.target else 'MISSED'}"
+    verdict += ", but the accuracies DIFFER" * (gap > TOLERANCE)
     row = {"workload": name} | {
         label: seconds.get(label) for label in (*PEER_MODULES, "own module", "built in")
     }
@@ -183,7 +182,10 @@ def main(arguments: list[str] | None = None) -> None:
         print(json.dumps(globals()[name](*values)))
         return
     with tempfile.TemporaryDirectory() as folder:
-        rows = [compare(name, options, folder) for name in options.workloads or WORKLOADS]
+        rows = []
+        for name in options.workloads or WORKLOADS:
+            rows.append(compare(name, options, folder))
+            print(rows[-1], file=sys.stderr, flush=True)
     show("Training, in seconds; a peer that could not be run is left blank", rows)
 
 

@@ -43,6 +43,7 @@ _CPU_PIECE = 3e8
 # At least so many samples, unless their inputs are so many values: the activations go by those.
 _PIECE_SAMPLES, _PIECE_VALUES = 64, 1.5e6
 _LEAST_TESTED = 16
+_LARGEST_TEST_PIECE = 1e10  # operations
 _MOST_OUTPUT_VALUES = 3 * 10**7
 
 
@@ -308,9 +309,12 @@ class NeuralLearner(Learner):
 
     def _test_piece(self, lazy: bool) -> int:
         """A user's loss may depend on the batch, and a large model's activations or outputs must fit in memory."""
-        most = self._piece(self._forward_flops)
-        if self._own_loss or most == self._least_piece or lazy:
-            most = min(most, self._batch_size if self._own_loss else max(self._batch_size, _LEAST_TESTED))
+        most, usual = self._piece(self._forward_flops), max(self._batch_size, _LEAST_TESTED)
+        if self._own_loss or lazy:
+            most = min(most, self._batch_size if self._own_loss else usual)
+        elif most == self._least_piece:
+            # Each call reads all the weights, and with no gradients there is room for more samples.
+            most = min(2 * most, max(usual, int(_LARGEST_TEST_PIECE / self._forward_flops)))
         return max(1, min(most, _MOST_OUTPUT_VALUES // self.blueprint.output_values))
 
     def _each(self, score: Callable[[np.ndarray], Any], pieces: list[np.ndarray]) -> list[Any]:

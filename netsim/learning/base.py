@@ -105,7 +105,7 @@ class Learner(Arithmetic, ABC):
 
         def tally(positions: np.ndarray) -> tuple[Any, np.ndarray | None]:
             batch = (
-                self._rows(kept, positions, to_score=True)
+                self._rows_to_score(kept, positions)
                 if kept
                 else self._drawn_piece(test, positions, only is None)
             )
@@ -180,7 +180,7 @@ class Learner(Arithmetic, ABC):
         """Classes, standardised amounts or a user's targets, in the form that this kind of model trains on."""
 
     @abstractmethod
-    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch: ...
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch: ...
 
     @abstractmethod
     def _marked(self, members: Sequence[Vector], batch: Batch) -> Marked: ...
@@ -194,6 +194,9 @@ class Learner(Arithmetic, ABC):
     @abstractmethod
     def _test_piece(self, lazy: bool) -> int:
         """The most samples to score in one call."""
+
+    def _rows_to_score(self, batch: Batch, positions: np.ndarray) -> Batch:
+        return self._rows(batch, positions)
 
     def _each(self, score: Callable[[np.ndarray], Any], pieces: list[np.ndarray]) -> list[Any]:
         return list(map(score, pieces))

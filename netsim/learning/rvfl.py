@@ -117,7 +117,7 @@ class RvflLearner(Learner):
     def _targets(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch:
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
         return (
             batch
             if len(positions) == len(batch[1]) and (np.diff(positions) == 1).all()

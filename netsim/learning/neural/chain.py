@@ -3,6 +3,7 @@
 On small batches those two cost more than the arithmetic. Values here are agencies × samples × the rest.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -35,17 +36,17 @@ class Sink(NamedTuple):
         tensor.add_(gradient, alpha=self.scale)
 
 
-class Link:
+class Link(ABC):
     """A layer. `forward` gives its outputs, and what `backward` needs to turn their gradient into its inputs'."""
 
     stackable: ClassVar[bool] = True
     """Whether one agency's last digits are the same whatever others stand beside it."""
 
-    def forward(self, values: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def forward(self, values: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Any]: ...
 
-    def backward(self, slope: Tensor, saved: Any, parameters: Sequence[Tensor], sink: Sink) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def backward(self, slope: Tensor, saved: Any, parameters: Sequence[Tensor], sink: Sink) -> Any: ...
 
     def outputs(self, values: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         """For scoring, which is of one agency's model at a time."""

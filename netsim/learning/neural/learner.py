@@ -245,12 +245,14 @@ class NeuralLearner(Learner):
             labels = torch.tensor(labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64)
         return on_tensors(lambda each: each.to(self._device), labels)
 
-    def _rows(self, batch: Batch, positions: np.ndarray, to_score: bool = False) -> Batch:
+    def _rows_to_score(self, batch: Batch, positions: np.ndarray) -> Batch:
         first, count = int(positions[0]), len(positions)
         # A module may change its inputs in place, and a chain does not.
-        in_a_run = to_score and np.array_equal(positions, np.arange(first, first + count))
-        if in_a_run and self._network.is_chain_for(count):
+        if np.array_equal(positions, np.arange(first, first + count)) and self._network.is_chain_for(count):
             return batch[0][first : first + count], batch[1][first : first + count].clone()
+        return self._rows(batch, positions)
+
+    def _rows(self, batch: Batch, positions: np.ndarray) -> Batch:
         chosen = torch.tensor(positions, dtype=torch.int64, device=self._device)
         inputs, targets = (on_tensors(lambda each: each.index_select(0, chosen), part) for part in batch)
         return inputs, targets

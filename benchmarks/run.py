@@ -13,11 +13,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has the packages in benchmarks/peers.txt")
     peers = parser.parse_args().peers
-    training.main(["--peers", peers] if peers else [])
     engine.main([])
     engine_messages.main([])
     consensus.main()
     studies.main([])
+    training.main(["--peers", peers] if peers else [])
 
 
 if __name__ == "__main__":

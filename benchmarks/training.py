@@ -24,7 +24,9 @@ from harness import measure, show
 
 HERE = Path(__file__).resolve().parent
 # At 0.1 the training oscillates, and amplifies rounding until accuracies can no longer be compared.
-LEARNING_RATE, TOLERANCE = 0.02, 0.02
+LEARNING_RATE = 0.02
+# Rounding differs between libraries and grows as training goes on, so the first rounds are the strict check.
+FIRST_ROUNDS, FIRST_TOLERANCE, LAST_TOLERANCE = 5, 0.002, 0.02
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 NO_TELEMETRY = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -143,6 +145,11 @@ def peer_command(peer: str, python: str) -> list[str] | None:
     return [*ONLY_LOOPBACK, python, *command] if cut_off else None
 
 
+def agree(ours: list[float], theirs: list[float]) -> bool:
+    gaps = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+    return max(gaps[:-1][:FIRST_ROUNDS], default=0) <= FIRST_TOLERANCE and gaps[-1] <= LAST_TOLERANCE
+
+
 def compare(name: str, options: argparse.Namespace, folder: str) -> dict:
     workload, file = WORKLOADS[name], str(Path(folder, "workload.pt"))
     in_new_process(record, name, options.device, file)
@@ -161,12 +168,12 @@ def compare(name: str, options: argparse.Namespace, folder: str) -> dict:
     gap = max(abs(runs[peer][0]["accuracies"][-1] - expected[-1]) for peer in peers)
     ratio = min(seconds[peer] for peer in peers) / max(seconds[label] for label in ours)
     verdict = f"{workload.target:g}: {'met' if ratio >= workload.target else 'MISSED'}"
-    verdict += ", but the accuracies DIFFER" * (gap > TOLERANCE)
+    agreed = all(agree(expected, runs[peer][0]["accuracies"]) for peer in peers)
     row = {"workload": name} | {
         label: seconds.get(label) for label in (*PEER_MODULES, "own module", "built in")
     }
     memory = {"MB": runs["own module"][0]["peak_mb"], "plain's MB": runs["plain"][0]["peak_mb"]}
-    return row | {"faster by": ratio, "target": verdict, "gap in accuracy": gap} | memory
+    return row | {"faster by": ratio, "target": verdict, "gap in accuracy": gap, "agreed": agreed} | memory
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -187,6 +194,8 @@ def main(arguments: list[str] | None = None) -> None:
             rows.append(compare(name, options, folder))
             print(rows[-1], file=sys.stderr, flush=True)
     show("Training, in seconds; a peer that could not be run is left blank", rows)
+    if apart := [row["workload"] for row in rows if not row["agreed"]]:
+        sys.exit(f"netsim and a peer computed different things in {', '.join(apart)}")
 
 
 if __name__ == "__main__":
